@@ -1,0 +1,1 @@
+"""ONNX to TensorRT engines; the engine folder and its manifest."""

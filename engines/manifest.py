@@ -1,0 +1,88 @@
+"""The manifest's types: all that the runtime knows of a model. It imports nothing of ours."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+FORMAT = 1
+FILE_NAME = "manifest.json"
+
+MAX_SIDE = 8192  # of a video frame
+MAX_POINTS = 64  # for one object on one frame
+
+
+@dataclass
+class Tensor:
+    shape: list[int | str]  # a name stands for a size that varies; see `Stage.ranges`
+    dtype: Literal["uint8", "int32", "float32", "float"]  # "float" follows the graph's precision
+
+
+@dataclass
+class EngineFile:
+    name: str
+    plugin_layers: list[str]
+    activation_bytes: int | None  # as the builder reports it
+
+
+@dataclass
+class Stage:
+    name: str
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]
+    cpu_graph: str
+    gpu_graph: str
+    ranges: dict[str, tuple[int, int, int]] = field(default_factory=dict)  # least, usual, most
+    # Sizes of the bank. The GPU graph fixes each at its most and masks the empty slots.
+    bank_dims: list[str] = field(default_factory=list)
+    engine: EngineFile | None = None
+
+    def gpu_shape(self, tensor: Tensor) -> list[int | str]:
+        return [
+            self.ranges[size][2] if isinstance(size, str) and size in self.bank_dims else size
+            for size in tensor.shape
+        ]
+
+
+@dataclass
+class Network:
+    """The stages for one input size."""
+
+    height: int
+    width: int
+    resampling: Literal["bicubic", "antialiased"]
+    stages: dict[str, Stage]
+    reference: str | None = None  # samples of a PyTorch run, for `validate`
+
+
+@dataclass
+class Memory:
+    frames: int  # the bank's capacity
+    gap: int
+    recent_frames: int  # the most that are not prompted
+
+    @property
+    def prompted_frames(self) -> int:
+        """The most that are prompted; the rest of the bank stays free for recent frames."""
+        return max(1, self.frames // 2)
+
+
+@dataclass
+class Manifest:
+    model: str
+    family: Literal["aot", "sam2"]
+    random_weights: bool
+    precision: Literal["fp16", "fp32"]
+    memory: Memory
+    networks: list[Network]
+    prompter: Network | None = None  # only where `networks` take no clicks themselves
+    target: Literal["tensorrt", "tensorrt-rtx", "onnx"] = "onnx"
+    plugins: bool = True
+    gpu: str | None = None  # where engines are tied to one kind of GPU
+    versions: dict[str, str] = field(default_factory=dict)
+    recipe: str = ""  # a digest of everything that decides the ONNX files
+    checksums: dict[str, str] = field(default_factory=dict)
+    format: int = FORMAT
+
+    def stages(self) -> Iterator[Stage]:
+        for network in [*self.networks, *([self.prompter] if self.prompter else [])]:
+            yield from network.stages.values()

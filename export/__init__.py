@@ -1,0 +1,1 @@
+"""Networks to ONNX stages, with precision in the graph."""

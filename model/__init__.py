@@ -1,0 +1,1 @@
+"""PyTorch networks, the table of variants and checkpoint loading."""

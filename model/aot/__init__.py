@@ -1,0 +1,1 @@
+"""The AOT family: AOT, DeAOT and pyramid AOT."""

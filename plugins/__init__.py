@@ -1,0 +1,1 @@
+"""The two custom ops of local attention, from definition to TensorRT plugin."""

@@ -1,0 +1,59 @@
+"""A kernel compiled for every GPU, in the form that is stored inside an engine."""
+
+import io
+import json
+import zipfile
+from dataclasses import asdict, dataclass
+
+from trt_vos.plugins.geometry import KernelSpec
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Binary:
+    capability: int
+    is_ptx: bool
+    entry: str
+    threads: int
+    shared_bytes: int
+    parameter_bytes: list[int]  # includes the pointers that Triton appends
+    image: bytes
+
+
+@dataclass(frozen=True)
+class Bundle:
+    spec: KernelSpec
+    binaries: list[Binary]
+
+    def for_capability(self, capability: int) -> Binary:
+        """The GPU's own machine code, else PTX that its driver can compile."""
+        for binary in self.binaries:
+            if binary.capability == capability and not binary.is_ptx:
+                return binary
+        for binary in self.binaries:
+            if binary.is_ptx and binary.capability <= capability:
+                return binary
+        raise RuntimeError(
+            f"{self.spec.op} has no kernel for sm_{capability}; build with --no-plugins"
+        )
+
+    def pack(self) -> bytes:
+        rows = [asdict(binary) for binary in self.binaries]
+        files = {str(number): row.pop("image") for number, row in enumerate(rows)}
+        files["index"] = json.dumps({"format": FORMAT, "spec": asdict(self.spec), "binaries": rows})
+        packed = io.BytesIO()
+        with zipfile.ZipFile(packed, "w") as archive:
+            for name, data in files.items():
+                archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+        return packed.getvalue()
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> "Bundle":
+        with zipfile.ZipFile(io.BytesIO(packed)) as archive:
+            index = json.loads(archive.read("index"))
+            if index["format"] != FORMAT:
+                raise RuntimeError("the engine's kernels come from a newer trt-vos; upgrade it")
+            rows = enumerate(index["binaries"])
+            binaries = [Binary(**row, image=archive.read(str(number))) for number, row in rows]
+        return cls(KernelSpec(**index["spec"]), binaries)

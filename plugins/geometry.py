@@ -1,0 +1,49 @@
+"""What every form of the two ops agrees on: names, layouts and the launch grid.
+
+    LocalCorrelation(query, key: [H, W, heads, C])                  -> [H, W, heads, 225]
+    LocalScatter(weights: [H, W, heads, 225], value: [H, W, heads, C]) -> [H, W, heads, C]
+
+Slot `15 * (dy + 7) + (dx + 7)` of a pixel looks at the pixel `(dy, dx)` away. A slot outside
+the image scores 0, and its weight is ignored.
+"""
+
+from dataclasses import dataclass
+
+DOMAIN = "trt_vos"
+VERSION = "1"
+CORRELATION = "LocalCorrelation"
+SCATTER = "LocalScatter"
+OPS = (CORRELATION, SCATTER)
+
+RADIUS = 7
+SIDE = 2 * RADIUS + 1
+SLOTS = SIDE * SIDE
+
+# A GPU program multiplies a 4x16 tile of queries with a 2x32 strip of the tile's halo.
+TILE_ROWS, TILE_COLUMNS = 4, 16
+STRIP_ROWS, STRIP_COLUMNS = 2, 32
+STRIPS = (TILE_ROWS + 2 * RADIUS) // STRIP_ROWS
+
+
+@dataclass(frozen=True)
+class KernelSpec:
+    """What a kernel is compiled for. Height and width are given at launch."""
+
+    op: str
+    heads: int
+    channels: int
+    dtype: str = "fp16"
+
+    @property
+    def channel_block(self) -> int:
+        # Tensor cores need 16; fp32 blocks are halved to fit sm_75's shared memory.
+        return min(64 if self.dtype == "fp16" else 32, 1 << max(self.channels - 1, 15).bit_length())
+
+    @property
+    def constants(self) -> dict[str, int]:
+        return {"heads": self.heads, "channels": self.channels, "block": self.channel_block}
+
+    def grid(self, height: int, width: int) -> tuple[int, int, int]:
+        tiles = -(-height // TILE_ROWS) * -(-width // TILE_COLUMNS)
+        parts = STRIPS if self.op == CORRELATION else -(-self.channels // self.channel_block)
+        return tiles, parts, self.heads

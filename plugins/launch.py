@@ -1,0 +1,51 @@
+"""Launches a compiled kernel on a stream, through the CUDA driver alone."""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+from trt_vos.plugins import cuda
+from trt_vos.plugins.bundle import Binary, Bundle
+from trt_vos.plugins.geometry import SLOTS
+
+_DEFAULT_SHARED_LIMIT = 48 * 1024
+_C_TYPES = {4: ctypes.c_int32, 8: ctypes.c_uint64}
+
+
+class Launcher:
+    def __init__(self, bundle: Bundle) -> None:
+        self.bundle = bundle
+        self._loaded: dict[int, tuple[Any, Binary]] = {}  # by CUDA context
+
+    def _load(self) -> tuple[Any, Binary]:
+        context = int(cuda.call("cuCtxGetCurrent"))
+        if context not in self._loaded:
+            binary = self.bundle.for_capability(cuda.capability(cuda.call("cuCtxGetDevice")))
+            module = cuda.call("cuModuleLoadData", binary.image)
+            function = cuda.call("cuModuleGetFunction", module, binary.entry.encode())
+            if binary.shared_bytes > _DEFAULT_SHARED_LIMIT:
+                names = cuda.driver().CUfunction_attribute
+                limit = names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                cuda.call("cuFuncSetAttribute", function, limit, binary.shared_bytes)
+            self._loaded[context] = function, binary
+        return self._loaded[context]
+
+    def launch(self, pointers: Sequence[int], shape: Sequence[int], stream: int) -> None:
+        """`pointers` are the two inputs and the output; `shape` is the second input's."""
+        spec = self.bundle.spec
+        height, width, heads, channels = shape
+        if (heads, channels) != (spec.heads, spec.channels):
+            raise ValueError(f"the kernel is for {spec}, not for shape {tuple(shape)}")
+        if height * width * heads * max(channels, SLOTS) >= 2**31:
+            raise ValueError(f"{spec.op}: shape {tuple(shape)} overflows 32-bit offsets")
+        if any(pointer % 16 for pointer in pointers):
+            raise ValueError(f"{spec.op} needs tensors aligned to 16 bytes")
+        function, binary = self._load()
+        values = [*pointers, height, width]
+        values += [0] * (len(binary.parameter_bytes) - len(values))  # unused scratch pointers
+        types = tuple(_C_TYPES[size] for size in binary.parameter_bytes)
+        grid, block = spec.grid(height, width), (binary.threads, 1, 1)
+        arguments = (tuple(values), types)
+        cuda.call(
+            "cuLaunchKernel", function, *grid, *block, binary.shared_bytes, stream, arguments, 0
+        )

@@ -1,0 +1,1 @@
+"""The tracker, its memory bank, back ends and media. Never imports PyTorch."""

@@ -1,0 +1,1 @@
+"""Back ends: each brings buffers and a way to run a stage."""

@@ -1,0 +1,1 @@
+"""Model families: each brings a memory policy and the order of its stages."""

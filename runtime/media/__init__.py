@@ -1,0 +1,1 @@
+"""Reading frames, masks and prompts; writing results."""
