@@ -3,13 +3,13 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import onnx
 import onnx.inliner
-from tqdm import tqdm
 
 from trt_vos.engines.manifest import EngineFile, Manifest, Stage
 from trt_vos.errors import InputError, TrtVosError
@@ -17,6 +17,7 @@ from trt_vos.plugins import cuda, tensorrt_api
 from trt_vos.plugins.geometry import DOMAIN
 from trt_vos.plugins.tensorrt_api import Api
 from trt_vos.plugins.tensorrt_plugins import creators
+from trt_vos.progress import describe, progress_bar
 
 Profile = Mapping[str, list[list[int]]]  # the least, usual and largest shape of each input
 
@@ -136,6 +137,10 @@ def toolchain(target: str) -> tuple[str | None, str | None]:
     return api.version, None if api.is_rtx else cuda.gpus()[0][0]
 
 
+def _report(bar: Any, stage: Stage, step: str) -> None:
+    describe(bar, f"building {stage.name}: {step}")
+
+
 def build_engines(folder: Path, manifest: Manifest) -> None:
     """Build every stage for the manifest's target, and record the engines in it."""
     stages = list(manifest.stages())
@@ -147,9 +152,8 @@ def build_engines(folder: Path, manifest: Manifest) -> None:
         return
     manifest.versions["tensorrt"] = version
     api = load_builder(manifest.target)
-    with tqdm(stages, unit="engine") as progress:
-        for stage in progress:
-            progress.set_description(f"building {stage.name}")
+    with progress_bar(len(stages), "engine") as bar:
+        for stage in stages:
             path = folder / stage.gpu_graph
             try:
                 built = build_engine(
@@ -157,7 +161,7 @@ def build_engines(folder: Path, manifest: Manifest) -> None:
                     onnx.load(path),
                     _profile(stage),
                     plugins=manifest.plugins,
-                    report=progress.set_postfix_str,
+                    report=partial(_report, bar, stage),
                 )
             except InputError:
                 raise
@@ -168,3 +172,4 @@ def build_engines(folder: Path, manifest: Manifest) -> None:
             name = f"{stage.name}.engine"
             (folder / name).write_bytes(built.plan)
             stage.engine = EngineFile(name, built.plugin_layers, built.activation_bytes)
+            bar.update()

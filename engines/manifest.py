@@ -7,6 +7,9 @@ from typing import Literal
 FORMAT = 1
 FILE_NAME = "manifest.json"
 
+CHECKSUM = "checksum"  # the output of a stage that is finite only if all the others are
+SOURCE = "source"  # the key, in an ONNX node's metadata, of the PyTorch line behind it
+
 MAX_SIDE = 8192  # of a video frame
 MAX_POINTS = 64  # for one object on one frame
 
@@ -51,6 +54,7 @@ class Network:
     width: int
     resampling: Literal["bicubic", "antialiased"]
     stages: dict[str, Stage]
+    align_corners: bool  # in upsampling the logits
     reference: str | None = None  # samples of a PyTorch run, for `validate`
 
 

@@ -198,7 +198,7 @@ class Sam2Network(nn.Module):
 
     def _choose(self, image: Tensor, middle: Tensor, fine: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         masks, quality, tokens, presence = self._decode(image, middle, fine)
-        best = quality[1:].argmax(0, keepdim=True) + 1
+        best = quality[None, 1:].argmax(1) + 1  # TensorRT has no argmax of a vector
         mask, quality, token = (x.index_select(0, best) for x in (masks, quality, tokens))
         pointer = torch.where(
             presence > 0, self.sam.object_pointer_proj(token), self.sam.no_object_pointer

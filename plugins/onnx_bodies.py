@@ -14,13 +14,13 @@ from trt_vos.plugins.geometry import CORRELATION, DOMAIN, RADIUS, SCATTER, SIDE,
 
 TILE = 8
 _HALO = TILE + 2 * RADIUS
-_QUERIES, _KEYS = TILE * TILE, _HALO * _HALO
+QUERIES, KEYS = TILE * TILE, _HALO * _HALO
 
 
 def _slot_positions() -> np.ndarray:
     """Where each (query, slot) lies in a tile's flattened [queries, keys] product."""
     y, x, dy, dx = np.indices((TILE, TILE, SIDE, SIDE)).reshape(4, -1)
-    return (y * TILE + x) * _KEYS + (y + dy) * _HALO + x + dx
+    return (y * TILE + x) * KEYS + (y + dy) * _HALO + x + dx
 
 
 class _Tiling:
@@ -49,7 +49,7 @@ class _Tiling:
         op = self.op
         shape = self.join(self.down, TILE, self.across, TILE, self.heads, -1)
         tiles = op.Transpose(op.Reshape(self._padded(image, 0), shape), perm=[4, 0, 2, 1, 3, 5])
-        return op.Reshape(tiles, self.join(self.heads, self.count, _QUERIES, -1))
+        return op.Reshape(tiles, self.join(self.heads, self.count, QUERIES, -1))
 
     def merge(self, tiles: ir.Value) -> ir.Value:
         op = self.op
@@ -73,7 +73,7 @@ class _Tiling:
 
         rows = op.Mul(lines(self.down, (-1, 1, _HALO, 1)), pitch)
         index = op.Add(rows, lines(self.across, (1, -1, 1, _HALO)))
-        return pixels, op.Reshape(index, self.ints(-1, _KEYS))
+        return pixels, op.Reshape(index, self.ints(-1, KEYS))
 
     def batch(self, value: ir.Value, axis: int, number: int, batches: int) -> ir.Value:
         if batches == 1:
@@ -107,9 +107,9 @@ def scatter(op: Any, weights: ir.Value, value: ir.Value, batches: int = 1) -> ir
     tiles = op.Reshape(tiling.split(weights), tiling.ints(0, 0, -1))
     values, index = tiling.halos(value)
     # Keys outside a query's window read the zero that is appended to the tile's weights.
-    sources = np.full(_QUERIES * _KEYS, _QUERIES * SLOTS)
-    sources[_slot_positions()] = np.arange(_QUERIES * SLOTS)
-    table = op.Constant(value=ir.tensor(sources.reshape(_QUERIES, _KEYS)))
+    sources = np.full(QUERIES * KEYS, QUERIES * SLOTS)
+    sources[_slot_positions()] = np.arange(QUERIES * SLOTS)
+    table = op.Constant(value=ir.tensor(sources.reshape(QUERIES, KEYS)))
     parts = []
     for number in range(batches):
         part = op.Pad(tiling.batch(tiles, 1, number, batches), tiling.ints(0, 0, 0, 0, 0, 1))

@@ -1,0 +1,166 @@
+"""The small stages between a video of any size and a network of one size, written in ONNX.
+
+They run in fp32 on every back end. TensorRT takes uint8 only through a cast to or from float.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import onnx_ir as ir
+
+from trt_vos.engines.manifest import MAX_SIDE, Tensor
+from trt_vos.export.graphs import IR_VERSION, OPSET, Ops
+
+VIDEO_RANGES = {"height": (1, 480, MAX_SIDE), "width": (1, 854, MAX_SIDE)}
+_VIDEO: list[int | str] = ["height", "width"]
+_MEAN, _DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+_FLOAT, _INT32, _UINT8 = ir.DataType.FLOAT, ir.DataType.INT32, ir.DataType.UINT8
+_TYPES = {"float32": _FLOAT, "int32": _INT32, "uint8": _UINT8}
+_CLAMP = 1e-5
+
+Merging = Literal["independent", "before upsampling", "after upsampling"]
+
+
+@dataclass
+class Glue:
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]
+    model: ir.Model
+
+
+class _Writer(Ops):
+    def __init__(self, name: str, **inputs: Tensor) -> None:
+        super().__init__(name)
+        self.tensors = inputs
+        self.inputs = [ir.val(name, _TYPES[x.dtype], x.shape) for name, x in inputs.items()]
+
+    def finish(self, **outputs: tuple[ir.Value, Tensor]) -> Glue:
+        for name, (value, tensor) in outputs.items():
+            value.name, value.shape = name, ir.Shape(tensor.shape)
+            value.dtype = _TYPES[tensor.dtype]
+        values = [value for value, _ in outputs.values()]
+        graph = ir.Graph(
+            self.inputs, values, nodes=self.nodes, opset_imports={"": OPSET}, name=self.prefix
+        )
+        tensors = {name: tensor for name, (_, tensor) in outputs.items()}
+        return Glue(self.tensors, tensors, ir.Model(graph, ir_version=IR_VERSION))
+
+
+def _taps(ops: Ops, source: ir.Value, side: int, resampling: str) -> tuple[ir.Value, ir.Value]:
+    """For each of `side` outputs, the indices and weights [side, taps] of the source's lines."""
+    length = ops.Cast(source, to=_FLOAT)
+    scale = ops.Div(length, float(side))
+    centre = ops.Sub(ops.Mul(np.arange(side)[:, None] + 0.5, scale), 0.5)
+    if resampling == "bicubic":  # OpenCV's: a = -0.75, edges repeated, no antialiasing
+        line = ops.Add(ops.Floor(centre), [-1.0, 0.0, 1.0, 2.0])
+        x = ops.Abs(ops.Sub(line, centre))
+        near = ops.Add(ops.Mul(ops.Sub(ops.Mul(x, 1.25), 2.25), ops.Mul(x, x)), 1.0)
+        far = ops.Mul(ops.Mul(ops.Sub(1.0, x), 0.75), ops.Mul(ops.Sub(x, 2.0), ops.Sub(x, 2.0)))
+        weights = ops.Where(ops.Less(x, 1.0), near, far)
+    else:  # Pillow's and torchvision's: a triangle that widens when shrinking
+        reach = ops.Max(scale, 1.0)
+        count = ops.Max(ops.Div(ops.Add(ops.Mul(source, 2), side - 1), side), 2)
+        offsets = ops.Cast(ops.Range(1, ops.Add(count, 1), 1), to=_FLOAT)
+        line = ops.Add(ops.Floor(ops.Sub(centre, reach)), offsets)
+        weights = ops.Relu(ops.Sub(reach, ops.Abs(ops.Sub(line, centre))))
+        inside = ops.And(ops.Greater(line, -0.5), ops.Less(line, length))
+        weights = ops.Where(inside, weights, 0.0)
+        weights = ops.Div(weights, ops.ReduceSum(weights, [1]))
+    return ops.Cast(ops.Min(ops.Relu(line), ops.Sub(length, 1.0)), to=_INT32), weights
+
+
+def resize(height: int, width: int, resampling: str) -> Glue:
+    """A uint8 frame to the network's normalised input."""
+    ops = _Writer("resize", frame=Tensor([*_VIDEO, 3], "uint8"))
+    image = ops.Cast(ops.inputs[0], to=_FLOAT)
+    size = ops.Shape(image)
+    for axis, side in enumerate((height, width)):  # each turn brings the next axis to the front
+        index, weights = _taps(ops, ops.Gather(size, axis), side, resampling)
+        lines = ops.Mul(ops.Gather(image, index), ops.Unsqueeze(weights, [2, 3]))
+        image = ops.Transpose(ops.ReduceSum(lines, [1], keepdims=0), perm=[1, 2, 0])
+    scale, shift = ((x / _DEVIATION).reshape(1, 3, 1, 1) for x in (1 / 255, _MEAN))
+    image = ops.Sub(ops.Mul(image, scale), shift)
+    return ops.finish(image=(image, Tensor([1, 3, height, width], "float32")))
+
+
+def shrink(height: int, width: int) -> Glue:
+    """Labels to one group's slot numbers at the network's size, as PyTorch's `nearest` does."""
+    ops = _Writer("shrink", labels=Tensor(_VIDEO, "uint8"), slot_of=Tensor([256], "int32"))
+    labels = ops.Cast(ops.inputs[0], to=_FLOAT)
+    size = ops.Cast(ops.Shape(labels), to=_FLOAT)
+    for axis, side in enumerate((height, width)):
+        scale = ops.Div(ops.Gather(size, axis), float(side))
+        index = ops.Cast(ops.Floor(ops.Mul(np.arange(side, dtype=float), scale)), to=_INT32)
+        labels = ops.Gather(labels, index, axis=axis)
+    slots = ops.Gather(ops.inputs[1], ops.Cast(labels, to=_INT32))
+    return ops.finish(slots=(slots, Tensor([height, width], "int32")))
+
+
+def merge(logits: Tensor, merging: Merging, align_corners: bool) -> Glue:
+    """Folds one call's logits into the labels of the calls before it, at the video's size.
+
+    `ids` gives each channel's object id, or -1 for an unused channel. `place` says whether this
+    call is the frame's first, and whether it is its only one.
+    """
+    _, channels, *grid = logits.shape
+    full = Tensor([1, 1, *_VIDEO], "float32")
+    carried = {"best": full, "owner": full}
+    if merging != "independent":
+        carried["background"] = full if merging == "after upsampling" else Tensor([1, 1, *grid], "float32")
+    ops = _Writer(
+        "merge",
+        logits=logits,
+        ids=Tensor([channels], "float32"),
+        place=Tensor([2], "int32"),
+        **{f"{name}_before": tensor for name, tensor in carried.items()},
+    )
+    scores, ids, place, best_before, owner_before, *background_before = ops.inputs
+    is_first, is_only = (ops.Greater(ops.Gather(place, [n]), np.int32(0)) for n in range(2))
+    mode = "align_corners" if align_corners else "half_pixel"
+
+    def upsample(low: ir.Value, count: int | str) -> ir.Value:
+        size = ops.Concat([1, count], ops.Shape(best_before, start=2), axis=0)
+        return ops.Resize(low, None, None, size, mode="linear", coordinate_transformation_mode=mode)
+
+    def log_odds(probability: ir.Value) -> ir.Value:
+        probability = ops.Clip(probability, _CLAMP, 1 - _CLAMP)
+        return ops.Log(ops.Div(probability, ops.Sub(1.0, probability)))
+
+    def split(both: ir.Value) -> tuple[ir.Value, ir.Value]:
+        return ops.Slice(both, [0], [1], [1]), ops.Slice(both, [1], [channels], [1])
+
+    outputs = {}
+    threshold: ir.Value | float = 0.0
+    if merging == "independent":
+        best, owner = upsample(scores, 1), ids
+    else:
+        used = ops.Reshape(ops.Greater(ids, -0.5), [1, -1, 1, 1])
+        scores = ops.Where(used, scores, -1e10)
+        coarse = ops.Softmax(scores, axis=1)
+        wins = ops.Cast(ops.Equal(coarse, ops.ReduceMax(coarse, [1])), to=_FLOAT)
+        sums = [ops.ReduceSum(x, [0, 2, 3], keepdims=0) for x in (ops.Mul(coarse, wins), wins)]
+        outputs["confidence"] = ops.Div(sums[0], ops.Max(sums[1], 1.0)), Tensor([channels], "float32")
+        if merging == "after upsampling":
+            fine = upsample(scores, channels)
+            fine = ops.Exp(ops.Sub(fine, ops.ReduceMax(fine, [1])))  # no transposes, unlike Softmax
+            own, objects = split(ops.Div(fine, ops.ReduceSum(fine, [1])))
+        else:
+            own, objects = split(coarse)
+        threshold = background = ops.Mul(own, ops.Where(is_first, 1.0, background_before[0]))
+        if merging == "before upsampling":
+            raw_own, raw_objects = split(scores)
+            threshold = upsample(ops.Where(is_only, raw_own, log_odds(background)), 1)
+            objects = upsample(ops.Where(is_only, raw_objects, log_odds(objects)), int(channels) - 1)
+        outputs["background"] = background, carried["background"]
+        best = ops.ReduceMax(objects, [1])
+        owner = ops.Gather(ops.Relu(ids), ops.Add(ops.ArgMax(objects, axis=1), 1))
+    takes = ops.Or(is_first, ops.Greater(best, best_before))
+    best, owner = ops.Where(takes, best, best_before), ops.Where(takes, owner, owner_before)
+    labels = ops.Squeeze(ops.Where(ops.Greater(best, threshold), owner, 0.0), [0, 1])
+    return ops.finish(
+        labels=(ops.Cast(labels, to=_UINT8), Tensor(_VIDEO, "uint8")),
+        best=(best, full),
+        owner=(owner, full),
+        **outputs,
+    )

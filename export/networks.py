@@ -1,0 +1,81 @@
+"""All the stages of a model at one input size, and their ONNX files."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import onnx_ir as ir
+
+from trt_vos.engines.manifest import CHECKSUM, Memory, Network, Stage, Tensor
+from trt_vos.export import aot, glue, lowering, sam2
+from trt_vos.export.graphs import tidy
+from trt_vos.export.stages import Definition
+from trt_vos.export.tracing import trace
+from trt_vos.model.aot.networks import AotNetwork
+from trt_vos.model.checkpoints import Model
+from trt_vos.model.sam2 import Sam2Network
+
+PROMPTER_STAGES = ("resize", "encode", "click")
+
+
+@dataclass
+class Plan:
+    """A network's entry in the manifest, and what each of its stages is made from."""
+
+    network: Network
+    definitions: dict[str, Definition]
+    glue: dict[str, glue.Glue]
+
+
+def plan(
+    model: Model,
+    size: tuple[int, int],
+    memory: Memory,
+    *,
+    prefix: str = "",
+    only: Collection[str] | None = None,
+) -> Plan:
+    module = model.module
+    resampling: Literal["bicubic", "antialiased"]
+    merging: glue.Merging
+    if isinstance(module, AotNetwork):
+        definitions = aot.definitions(module, *size, memory)
+        resampling, align_corners = "bicubic", module.align_corners
+        merging = "before upsampling" if module.merges_before_upsampling else "after upsampling"
+        small = {"shrink": glue.shrink(*size)}
+    else:
+        definitions = sam2.definitions(Sam2Network(module, *size).requires_grad_(False), memory)
+        resampling, align_corners, merging, small = "antialiased", False, "independent", {}
+    small["resize"] = glue.resize(*size, resampling)
+    small["merge"] = glue.merge(definitions["propagate"].outputs["logits"], merging, align_corners)
+
+    stages = {}
+    for role in only or [*definitions, *small]:
+        name = f"{prefix}{role}-{size[0]}x{size[1]}"
+        if role in small:
+            file = f"{name}.glue.onnx"
+            stage = Stage(name, small[role].inputs, small[role].outputs, file, file)
+            stage.ranges = dict(glue.VIDEO_RANGES)
+        else:
+            definition = definitions[role]
+            outputs = definition.outputs | {CHECKSUM: Tensor([1], "float32")}
+            stage = Stage(name, definition.inputs, outputs, f"{name}.cpu.onnx", f"{name}.gpu.onnx")
+            stage.ranges, stage.bank_dims = definition.ranges, definition.bank_dims
+        stages[role] = stage
+    return Plan(Network(*size, resampling, stages, align_corners), definitions, small)
+
+
+def write(
+    plan: Plan, folder: Path, precision: str, starting: Callable[[str], object] = lambda _: None
+) -> None:
+    for role, stage in plan.network.stages.items():
+        starting(stage.name)
+        if role in plan.glue:
+            ir.save(plan.glue[role].model, folder / stage.cpu_graph)
+            continue
+        definition = plan.definitions[role]
+        traced = trace(definition)
+        tidy(traced)
+        ir.save(lowering.for_cpu(traced), folder / stage.cpu_graph)
+        ir.save(lowering.for_gpu(traced, definition, precision), folder / stage.gpu_graph)

@@ -1,0 +1,95 @@
+"""What a back end brings: buffers, and a way to run a stage on them. It knows no model."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from trt_vos.engines.manifest import Stage
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    address: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    array: np.ndarray | None = None  # the same memory, where it is the host's
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def rows(self, start: int, count: int = 1) -> "Buffer":
+        """A view of part of the first axis."""
+        assert 0 <= start <= start + count <= self.shape[0]
+        address = self.address + start * self.nbytes // self.shape[0]
+        array = None if self.array is None else self.array[start : start + count]
+        return Buffer(address, (count, *self.shape[1:]), self.dtype, array)
+
+
+class Device(Protocol):
+    """One tracker's memory and queue. Work runs in order, and is done after `synchronize`."""
+
+    def activate(self) -> None:
+        """Make the device usable from the calling thread."""
+
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Buffer:
+        """A buffer of zeros that lives until `close`."""
+
+    def upload(self, buffer: Buffer, array: np.ndarray) -> None:
+        """The caller may change `array` as soon as this returns."""
+
+    def download(self, buffer: Buffer) -> np.ndarray:
+        """An array that is filled by `synchronize`, and stays so until more work is queued."""
+
+    def read(self, buffer: Buffer) -> np.ndarray:
+        """Wait for the queue, and copy a buffer that is seldom read."""
+
+    def write(self, buffer: Buffer, array: np.ndarray) -> None:
+        """Wait for the queue, and fill a buffer that is seldom written."""
+
+    def copy(self, target: Buffer, source: Buffer) -> None: ...
+
+    def stopwatch(self) -> "Stopwatch": ...
+
+    def synchronize(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Stopwatch(Protocol):
+    def start(self) -> None: ...
+
+    def stop(self) -> None: ...
+
+    def seconds(self) -> float:
+        """Valid once the device has been synchronised."""
+
+
+# Queues a stage. It takes how many slots of each of the bank's dimensions are filled.
+Launch = Callable[[Mapping[str, int]], None]
+
+
+class Backend(Protocol):
+    """Loaded stages, which trackers on several threads may share."""
+
+    name: str
+    float_type: np.dtype[Any]
+
+    def open(self) -> Device: ...
+
+    def bind(self, device: Any, stage: Stage, buffers: Mapping[str, Buffer]) -> Launch: ...
+
+
+def filled_part(
+    stage: Stage, buffers: Mapping[str, Buffer], filled: Mapping[str, int]
+) -> dict[str, Buffer]:
+    """A stage's inputs without the bank's empty slots."""
+    return {
+        name: buffers[name].rows(0, filled[str(tensor.shape[0])])
+        if tensor.shape[0] in stage.bank_dims
+        else buffers[name]
+        for name, tensor in stage.inputs.items()
+    }

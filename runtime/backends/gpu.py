@@ -1,0 +1,137 @@
+"""A GPU as a device: one stream, device memory, and pinned memory for what crosses each frame."""
+
+import ctypes
+import functools
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from trt_vos.plugins import cuda
+from trt_vos.runtime.backends.contract import Buffer
+
+
+@functools.cache
+def _primary_context(gpu: int) -> Any:
+    """Kept for the life of the process, as TensorRT's engines and the plugins' kernels are in it."""
+    cuda.call("cuInit", 0)
+    return cuda.call("cuDevicePrimaryCtxRetain", cuda.call("cuDeviceGet", gpu))
+
+
+def activate(gpu: int) -> None:
+    cuda.call("cuCtxSetCurrent", _primary_context(gpu))
+
+
+class GpuStopwatch:
+    def __init__(self, stream: Any, began: Any, ended: Any) -> None:
+        self._stream, self._began, self._ended = stream, began, ended
+
+    def start(self) -> None:
+        cuda.call("cuEventRecord", self._began, self._stream)
+
+    def stop(self) -> None:
+        cuda.call("cuEventRecord", self._ended, self._stream)
+
+    def seconds(self) -> float:
+        return cuda.call("cuEventElapsedTime", self._began, self._ended) / 1000
+
+
+class GpuDevice:
+    def __init__(self, gpu: int) -> None:
+        self._gpu = gpu
+        self.activate()
+        self.owned = ExitStack()
+        flags = cuda.driver().CUstream_flags.CU_STREAM_NON_BLOCKING
+        self.stream = self._own("cuStreamCreate", "cuStreamDestroy", flags)
+        self._pinned: dict[tuple[int, int], np.ndarray] = {}
+        self._in_flight: set[int] = set()  # pinned memory that the stream has yet to use
+        self._scratch: Buffer | None = None
+
+    def _own(self, create: str, destroy: str, *arguments: Any) -> Any:
+        handle = cuda.call(create, *arguments)
+        self.owned.callback(cuda.call, destroy, handle)
+        return handle
+
+    def activate(self) -> None:
+        activate(self._gpu)
+
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Buffer:
+        size = Buffer(0, shape, dtype).nbytes
+        address = int(self._own("cuMemAlloc", "cuMemFree", size))
+        cuda.call("cuMemsetD8Async", address, 0, size, self.stream)
+        return Buffer(address, shape, dtype)
+
+    def scratch(self, size: int) -> Buffer:
+        """Working memory, which stages can share because they run one after another."""
+        if self._scratch is None or self._scratch.nbytes < size:
+            # A smaller area stays allocated: graphs that were captured on it still use it.
+            self._scratch = self.allocate((max(size, 256),), np.dtype(np.uint8))
+        return self._scratch
+
+    def _mirror(self, buffer: Buffer) -> np.ndarray:
+        key = buffer.address, buffer.nbytes
+        if key not in self._pinned:
+            address = int(self._own("cuMemHostAlloc", "cuMemFreeHost", buffer.nbytes, 0))
+            memory = (ctypes.c_byte * buffer.nbytes).from_address(address)
+            self._pinned[key] = np.frombuffer(memory, buffer.dtype).reshape(buffer.shape)
+        return self._pinned[key]
+
+    def _send(self, buffer: Buffer, array: np.ndarray) -> None:
+        cuda.call("cuMemcpyHtoDAsync", buffer.address, array.ctypes.data, buffer.nbytes, self.stream)
+
+    def _fetch(self, buffer: Buffer, array: np.ndarray) -> np.ndarray:
+        cuda.call("cuMemcpyDtoHAsync", array.ctypes.data, buffer.address, buffer.nbytes, self.stream)
+        return array
+
+    def upload(self, buffer: Buffer, array: np.ndarray) -> None:
+        if buffer.address in self._in_flight:
+            self.synchronize()
+        mirror = self._mirror(buffer)
+        mirror[...] = array
+        self._in_flight.add(buffer.address)
+        self._send(buffer, mirror)
+
+    def download(self, buffer: Buffer) -> np.ndarray:
+        self._in_flight.add(buffer.address)
+        return self._fetch(buffer, self._mirror(buffer))
+
+    def read(self, buffer: Buffer) -> np.ndarray:
+        array = self._fetch(buffer, np.empty(buffer.shape, buffer.dtype))
+        self.synchronize()
+        return array
+
+    def write(self, buffer: Buffer, array: np.ndarray) -> None:
+        array = np.ascontiguousarray(np.broadcast_to(array, buffer.shape), buffer.dtype)
+        self._send(buffer, array)
+        self.synchronize()
+
+    def copy(self, target: Buffer, source: Buffer) -> None:
+        assert target.nbytes == source.nbytes
+        cuda.call("cuMemcpyDtoDAsync", target.address, source.address, source.nbytes, self.stream)
+
+    def capture(self, enqueue: Callable[[], None]) -> Callable[[], None]:
+        """Record what `enqueue` queues as a CUDA graph, and return a function that replays it."""
+        # Other trackers' threads stay free to allocate meanwhile.
+        mode = cuda.driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+        cuda.call("cuStreamBeginCapture", self.stream, mode)
+        try:
+            enqueue()
+        finally:
+            graph = self._own("cuStreamEndCapture", "cuGraphDestroy", self.stream)
+        ready = self._own("cuGraphInstantiate", "cuGraphExecDestroy", graph, 0)
+        return functools.partial(cuda.call, "cuGraphLaunch", ready, self.stream)
+
+    def stopwatch(self) -> GpuStopwatch:
+        events = (self._own("cuEventCreate", "cuEventDestroy", 0) for _ in range(2))
+        return GpuStopwatch(self.stream, *events)
+
+    def synchronize(self) -> None:
+        cuda.call("cuStreamSynchronize", self.stream)
+        self._in_flight.clear()
+
+    def close(self) -> None:
+        self.activate()
+        with self.owned:
+            self._pinned.clear()
+            self.synchronize()

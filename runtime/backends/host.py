@@ -1,0 +1,56 @@
+"""The CPU as a device: buffers are arrays, and work is done when it is queued."""
+
+import time
+from typing import Any
+
+import numpy as np
+
+from trt_vos.runtime.backends.contract import Buffer
+
+
+def array_of(buffer: Buffer) -> np.ndarray:
+    assert buffer.array is not None
+    return buffer.array
+
+
+class HostStopwatch:
+    def start(self) -> None:
+        self._began = time.perf_counter()
+
+    def stop(self) -> None:
+        self._ended = time.perf_counter()
+
+    def seconds(self) -> float:
+        return self._ended - self._began
+
+
+class HostDevice:
+    def activate(self) -> None:
+        """Every thread can use the host."""
+
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Buffer:
+        array = np.zeros(shape, dtype)  # pages that are never written take no memory
+        return Buffer(array.ctypes.data, shape, dtype, array)
+
+    def upload(self, buffer: Buffer, array: np.ndarray) -> None:
+        array_of(buffer)[...] = array
+
+    write = upload
+
+    def download(self, buffer: Buffer) -> np.ndarray:
+        return array_of(buffer)
+
+    def read(self, buffer: Buffer) -> np.ndarray:
+        return array_of(buffer).copy()
+
+    def copy(self, target: Buffer, source: Buffer) -> None:
+        array_of(target)[...] = array_of(source).reshape(target.shape)
+
+    def stopwatch(self) -> HostStopwatch:
+        return HostStopwatch()
+
+    def synchronize(self) -> None:
+        """Nothing is ever pending."""
+
+    def close(self) -> None:
+        """An array goes with its last buffer."""

@@ -1,0 +1,110 @@
+"""The ONNX Runtime back end, on the CPU or on CUDA. Outputs are written straight into buffers."""
+
+import functools
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from trt_vos.engines.folder import verify
+from trt_vos.engines.manifest import Manifest, Stage
+from trt_vos.errors import InputError
+from trt_vos.plugins import cuda
+from trt_vos.runtime.backends.contract import Buffer, Device, Launch, filled_part
+from trt_vos.runtime.backends.gpu import GpuDevice
+from trt_vos.runtime.backends.host import HostDevice
+
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+
+
+@functools.cache
+def _share_one_arena() -> None:
+    """Stages run in turn, so one pool of working memory serves them all."""
+    memory = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
+    ort.create_and_register_allocator(memory, ort.OrtArenaCfg({"arena_extend_strategy": 0}))
+
+
+def session_options(threads: int = 0) -> Any:
+    _share_one_arena()
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    options.enable_mem_pattern = False  # a pattern is one more block for each size of the bank
+    options.add_session_config_entry("session.use_env_allocators", "1")
+    # Each stage has its own threads, and those of the last must not spin beside the next.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
+
+
+def cuda_session(model: str | bytes, gpu: int) -> Any:
+    session = ort.InferenceSession(model, session_options(), [(CUDA, {"device_id": gpu})])
+    if CUDA not in session.get_providers():  # it falls back to the CPU with only a warning
+        raise InputError("ONNX Runtime's CUDA provider did not load; run `pip install '.[cuda]'`")
+    session.disable_fallback()
+    return session
+
+
+def cuda_obstacle(probe: Path, gpu: int) -> str | None:
+    """Why the CUDA provider cannot run the small graph `probe` here, or None if it can."""
+    try:
+        cuda.gpus()
+        if CUDA not in ort.get_available_providers():
+            return "this onnxruntime has no CUDA provider; `trt-vos doctor` says what to install"
+        ort.preload_dlls()
+        cuda_session(str(probe), gpu)
+    except (cuda.CudaError, InputError) as error:
+        return str(error)
+    return None
+
+
+class OnnxRuntimeBackend:
+    name = "onnxruntime"
+
+    def __init__(self, folder: Path, manifest: Manifest, gpu: int | None, threads: int = 0) -> None:
+        self._folder, self._manifest, self._gpu, self._threads = folder, manifest, gpu, threads
+        is_half = gpu is not None and manifest.precision == "fp16"
+        self.float_type = np.dtype(np.float16 if is_half else np.float32)
+        self._sessions: dict[str, Any] = {}
+        self._lock = threading.Lock()
+
+    def open(self) -> Device:
+        return HostDevice() if self._gpu is None else GpuDevice(self._gpu)
+
+    def _load(self, stage: Stage) -> Any:
+        name = stage.cpu_graph if self._gpu is None else stage.gpu_graph
+        verify(self._folder, self._manifest, [name])
+        path = str(self._folder / name)
+        if self._gpu is not None:
+            return cuda_session(path, self._gpu)
+        return ort.InferenceSession(path, session_options(self._threads), [CPU])
+
+    def bind(self, device: Device, stage: Stage, buffers: Mapping[str, Buffer]) -> Launch:
+        with self._lock:
+            if stage.name not in self._sessions:
+                self._sessions[stage.name] = self._load(stage)
+        session = self._sessions[stage.name]
+        binding = session.io_binding()
+        place = ("cpu", 0) if self._gpu is None else ("cuda", self._gpu)
+
+        def attach(bind: Any, chosen: Mapping[str, Buffer]) -> None:
+            for name, buffer in chosen.items():
+                bind(name, *place, buffer.dtype.type, buffer.shape, buffer.address)
+
+        attach(binding.bind_output, {name: buffers[name] for name in stage.outputs})
+        bound: Mapping[str, int] | None = None
+
+        def launch(filled: Mapping[str, int]) -> None:
+            nonlocal bound
+            # The provider has its own stream, which it waits for before it returns.
+            device.synchronize()
+            if self._gpu is not None:  # binding copies any input that a CPU node reads
+                attach(binding.bind_input, {name: buffers[name] for name in stage.inputs})
+            elif filled != bound:
+                attach(binding.bind_input, filled_part(stage, buffers, filled))
+                bound = filled
+            session.run_with_iobinding(binding)
+
+        return launch

@@ -1,0 +1,125 @@
+"""AOT's memory: groups of ten objects, each with the previous frame and a bank."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from trt_vos.engines.manifest import CHECKSUM, Memory, Network
+from trt_vos.runtime.backends.contract import Buffer
+from trt_vos.runtime.bank import Bank, Entry
+from trt_vos.runtime.families.contract import Prediction
+from trt_vos.runtime.workspace import Workspace
+
+_SLOTS = range(1, 11)
+
+
+class _Group:
+    def __init__(
+        self, workspace: Workspace, network: Network, memory: Memory, shared: Mapping[str, Buffer]
+    ) -> None:
+        stages, self._device = network.stages, workspace.device
+        self.objects: dict[int, int] = {}  # slot: id
+        self.previous_slots: list[int] = []  # those in use in short-term memory
+        self._shrink = workspace.bind(stages["shrink"], shared)
+        self._propagate = workspace.bind(stages["propagate"], shared)
+        own = {**shared, **self._shrink.outputs, **self._propagate.buffers}
+        del own[CHECKSUM]
+        self._memorize = workspace.bind(stages["memorize"], own)
+        self._stored = self._memorize.outputs
+        self._reference = workspace.bind(stages["reference"], own | self._stored)
+        self._sources = {  # a sparse copy follows the full one, and so takes its place
+            f"long_{name.partition('_')[2]}": buffer for name, buffer in self._stored.items()
+        }
+        banked = {name: own[name] for name in self._sources}
+        prompted = memory.prompted_frames if memory.recent_frames else memory.frames
+        self.bank = Bank(self._device, banked, prompted, memory.recent_frames)
+        self._gap = memory.gap
+
+    def known_slots(self) -> set[int]:
+        """Those of present objects, and those of removed ones that memory still shows."""
+        held = (slot for entry in self.bank.entries for slot in entry.slots)
+        return {*self.objects, *self.previous_slots, *held}
+
+    def propagate(self) -> Prediction:
+        count, known = len(self.bank), self.known_slots()
+        self._device.upload(self._propagate["filled"], np.arange(self.bank.capacity) < count)
+        self._propagate.run(frames=count)
+        ids = [self.objects.get(slot, 0) if slot in known else -1 for slot in _SLOTS]
+        return Prediction(self._propagate["logits"], [0, *ids])
+
+    def remember(self, frame: int, prompted: bool) -> None:
+        slot_of = np.zeros(256, np.int32)
+        slot_of[list(self.objects.values())] = list(self.objects)
+        self._device.upload(self._shrink["slot_of"], slot_of)
+        self._shrink.run()
+        (self._reference if prompted else self._memorize).run()
+        self.previous_slots = list(self.objects)
+        if prompted or frame - max(entry.frame for entry in self.bank.entries) >= self._gap:
+            self.bank.store(Entry(frame, prompted, list(self.objects)), self._sources)
+
+    def tensors(self) -> dict[str, Buffer]:
+        short = {name: x for name, x in self._stored.items() if name.startswith("short")}
+        return short | self.bank.filled()
+
+
+class AotFamily:
+    def __init__(
+        self, workspace: Workspace, network: Network, memory: Memory, shared: Mapping[str, Buffer]
+    ) -> None:
+        self._new_group = lambda: _Group(workspace, network, memory, shared)
+        self._groups: list[_Group] = []
+
+    @property
+    def _active(self) -> list[_Group]:
+        return [group for group in self._groups if group.objects]
+
+    @property
+    def ids(self) -> list[int]:
+        return [object_id for group in self._groups for object_id in group.objects.values()]
+
+    def propagate(self, frame: int) -> list[Prediction]:
+        return [group.propagate() for group in self._active]
+
+    def memorize(self, frame: int) -> None:
+        for group in self._active:
+            group.remember(frame, prompted=False)
+
+    def _free_slot(self) -> tuple[_Group, int]:
+        # Filling the groups in use first keeps the calls for each frame few.
+        for group in sorted(self._groups, key=lambda group: not group.objects):
+            if free := set(_SLOTS) - group.known_slots():
+                return group, min(free)
+        self._groups.append(self._new_group())
+        return self._groups[-1], _SLOTS[0]
+
+    def prompt(self, frame: int, labels: np.ndarray, prompted: Collection[int]) -> None:
+        for object_id in sorted(set(prompted) - set(self.ids)):
+            group, slot = self._free_slot()
+            group.objects[slot] = object_id
+        for group in self._active:
+            group.remember(frame, prompted=True)
+
+    def remove(self, object_id: int) -> None:
+        for group in self._active:
+            group.objects = {slot: x for slot, x in group.objects.items() if x != object_id}
+            if not group.objects:
+                group.previous_slots = []
+                group.bank.restore([])
+
+    def describe(self) -> Any:
+        return [
+            {"objects": list(g.objects.items()), "previous": g.previous_slots, "bank": g.bank.describe()}
+            for g in self._active
+        ]
+
+    def restore(self, described: Any) -> None:
+        while len(self._groups) < len(described):
+            self._groups.append(self._new_group())
+        for group, state in zip(self._groups, described, strict=False):
+            group.objects, group.previous_slots = dict(state["objects"]), state["previous"]
+            group.bank.restore(state["bank"])
+
+    def tensors(self) -> dict[str, Buffer]:
+        groups = enumerate(self._active)
+        return {f"{n}.{name}": x for n, group in groups for name, x in group.tensors().items()}

@@ -1,0 +1,120 @@
+"""SAM 2's memory: for each object, a bank of frames and a bank of object pointers."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from trt_vos.engines.manifest import Memory, Network
+from trt_vos.runtime.backends.contract import Buffer
+from trt_vos.runtime.bank import Bank, Entry
+from trt_vos.runtime.families.contract import Prediction
+from trt_vos.runtime.workspace import Call, Workspace
+
+
+class _Track:
+    def __init__(
+        self, workspace: Workspace, network: Network, memory: Memory, shared: Mapping[str, Buffer]
+    ) -> None:
+        self._device, self._gap = workspace.device, memory.gap
+        self._propagate = call = workspace.bind(network.stages["propagate"], shared)
+        self._memorize = workspace.bind(network.stages["memorize"], {**shared, **call.outputs})
+        prompted = memory.prompted_frames
+        self.frames = Bank(self._device, {"memory": call["frames"]}, prompted, memory.recent_frames)
+        span = call["pointers"].shape[0] - prompted
+        self.pointers = Bank(self._device, {"pointer": call["pointers"]}, prompted, span)
+
+    def propagate(self, frame: int, object_id: int) -> Prediction:
+        call = self._propagate
+        ages = np.full(self.frames.capacity, -1)
+        ages[: len(self.frames)] = 0
+        recent = self.frames.oldest_first(False)
+        ages[recent] = range(len(recent), 0, -1)
+        self._device.upload(call["frame_ages"], ages)
+        ages = np.full(self.pointers.capacity, -1)
+        ages[: len(self.pointers)] = [frame - entry.frame for entry in self.pointers.entries]
+        self._device.upload(call["pointer_ages"], ages)
+        call.run(frames=len(self.frames), pointers=len(self.pointers))
+        return Prediction(call["logits"], [object_id], self._device.download(call["scores"])[1:])
+
+    def memorize(self, frame: int) -> None:
+        self._memorize.run()
+        # The previous frame is always in memory, but stays there only if it falls on the gap.
+        latest = self.frames.oldest_first(False)[-1:]
+        passing = next((n for n in latest if self.frames.entries[n].frame % self._gap), None)
+        self.frames.store(Entry(frame, False), self._memorize.outputs, passing)
+        self.pointers.store(Entry(frame, False), self._propagate.outputs)
+
+    def prompt(self, frame: int, reference: Call) -> None:
+        for bank in (self.frames, self.pointers):
+            bank.forget_recent()  # they show what the user is correcting
+            bank.store(Entry(frame, True), reference.outputs)
+
+
+def _network_mask(mask: np.ndarray, height: int, width: int) -> np.ndarray:
+    resized = Image.fromarray(mask.astype(np.float32)).resize((width, height), Image.Resampling.BILINEAR)
+    coverage = np.asarray(resized)
+    return coverage >= min(0.5, coverage.max())  # an object of a few pixels must not vanish
+
+
+class Sam2Family:
+    def __init__(
+        self, workspace: Workspace, network: Network, memory: Memory, shared: Mapping[str, Buffer]
+    ) -> None:
+        self._device = workspace.device
+        self._new_track = lambda: _Track(workspace, network, memory, shared)
+        self._reference = workspace.bind(network.stages["reference"], shared)
+        self._tracks: dict[int, _Track] = {}
+        self._spare: list[_Track] = []
+
+    @property
+    def ids(self) -> list[int]:
+        return list(self._tracks)
+
+    def _track(self, object_id: int) -> _Track:
+        if object_id not in self._tracks:
+            self._tracks[object_id] = self._spare.pop() if self._spare else self._new_track()
+        return self._tracks[object_id]
+
+    def propagate(self, frame: int) -> list[Prediction]:
+        return [track.propagate(frame, object_id) for object_id, track in self._tracks.items()]
+
+    def memorize(self, frame: int) -> None:
+        for track in self._tracks.values():
+            track.memorize(frame)
+
+    def prompt(self, frame: int, labels: np.ndarray, prompted: Collection[int]) -> None:
+        for object_id, track in self._tracks.items():
+            if object_id not in prompted:
+                track.memorize(frame)
+        mask = self._reference["mask"]
+        for object_id in sorted(prompted):
+            self._device.upload(mask, _network_mask(labels == object_id, *mask.shape))
+            self._reference.run()
+            self._track(object_id).prompt(frame, self._reference)
+
+    def remove(self, object_id: int) -> None:
+        track = self._tracks.pop(object_id)
+        track.frames.restore([])
+        track.pointers.restore([])
+        self._spare.append(track)
+
+    def describe(self) -> Any:
+        return [
+            {"id": object_id, "frames": t.frames.describe(), "pointers": t.pointers.describe()}
+            for object_id, t in self._tracks.items()
+        ]
+
+    def restore(self, described: Any) -> None:
+        for state in described:
+            track = self._track(state["id"])
+            track.frames.restore(state["frames"])
+            track.pointers.restore(state["pointers"])
+
+    def tensors(self) -> dict[str, Buffer]:
+        return {
+            f"{object_id}.{name}": buffer
+            for object_id, track in self._tracks.items()
+            for name, buffer in (track.frames.filled() | track.pointers.filled()).items()
+        }

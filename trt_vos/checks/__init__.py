@@ -1,0 +1,1 @@
+"""Ways to check a model: other back ends, comparisons, scores and reductions."""

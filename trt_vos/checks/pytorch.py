@@ -1,0 +1,36 @@
+"""Runs the stages in PyTorch, as they are before export."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import onnx_ir as ir
+import torch
+
+from trt_vos.checks.functions import Arrays, Function, FunctionBackend, cpu_function
+from trt_vos.engines.manifest import CHECKSUM, Stage
+from trt_vos.export.networks import Plan
+
+
+def pytorch_backend(plans: Iterable[Plan], device: str = "cpu") -> FunctionBackend:
+    """On a GPU the networks run under fp16 autocast."""
+    sources = {
+        stage.name: (plan, role) for plan in plans for role, stage in plan.network.stages.items()
+    }
+
+    def load(stage: Stage) -> Function:
+        plan, role = sources[stage.name]
+        if role in plan.glue:
+            return cpu_function(ir.to_proto(plan.glue[role].model).SerializeToString())
+        definition = plan.definitions[role]
+        definition.network.to(device)
+
+        def run(inputs: Arrays) -> Arrays:
+            with torch.inference_mode(), torch.autocast("cuda", enabled=device != "cpu"):
+                tensors = {name: torch.from_numpy(x).to(device) for name, x in inputs.items()}
+                results = definition.function(tensors)
+                outputs = {name: x.float().cpu().numpy() for name, x in results.items()}
+            return outputs | {CHECKSUM: np.array([sum(x.sum() for x in outputs.values())])}
+
+        return run
+
+    return FunctionBackend("pytorch", load)
