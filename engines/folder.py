@@ -18,7 +18,7 @@ _REBUILD = "copy the folder again, or rebuild it with `trt-vos build`"
 
 
 def files_of(manifest: Manifest) -> set[str]:
-    names = {network.reference for network in manifest.networks if network.reference}
+    names = {network.reference for network in manifest.all_networks() if network.reference}
     for stage in manifest.stages():
         names |= {stage.cpu_graph, stage.gpu_graph, *([stage.engine.name] if stage.engine else [])}
     return names
@@ -43,7 +43,9 @@ def read_manifest(folder: Path) -> Manifest:
     if manifest is None:
         raise InputError(f"{path} has format {version}, from a newer trt-vos; upgrade trt-vos")
     names = files_of(manifest)
-    if not manifest.networks or any(n not in manifest.checksums or Path(n).name != n for n in names):
+    if not manifest.networks or any(
+        n not in manifest.checksums or Path(n).name != n for n in names
+    ):
         raise InputError(f"{path} is damaged: its list of files is wrong; {_REBUILD}")
     return manifest
 

@@ -83,10 +83,13 @@ class Manifest:
     plugins: bool = True
     gpu: str | None = None  # where engines are tied to one kind of GPU
     versions: dict[str, str] = field(default_factory=dict)
-    recipe: str = ""  # a digest of everything that decides the ONNX files
+    recipe: str = ""  # a digest of the weights, the sizes and the memory settings
     checksums: dict[str, str] = field(default_factory=dict)
     format: int = FORMAT
 
+    def all_networks(self) -> list[Network]:
+        return [*self.networks, *([self.prompter] if self.prompter else [])]
+
     def stages(self) -> Iterator[Stage]:
-        for network in [*self.networks, *([self.prompter] if self.prompter else [])]:
+        for network in self.all_networks():
             yield from network.stages.values()

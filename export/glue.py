@@ -107,7 +107,9 @@ def merge(logits: Tensor, merging: Merging, align_corners: bool) -> Glue:
     full = Tensor([1, 1, *_VIDEO], "float32")
     carried = {"best": full, "owner": full}
     if merging != "independent":
-        carried["background"] = full if merging == "after upsampling" else Tensor([1, 1, *grid], "float32")
+        carried["background"] = (
+            full if merging == "after upsampling" else Tensor([1, 1, *grid], "float32")
+        )
     ops = _Writer(
         "merge",
         logits=logits,
@@ -140,7 +142,10 @@ def merge(logits: Tensor, merging: Merging, align_corners: bool) -> Glue:
         coarse = ops.Softmax(scores, axis=1)
         wins = ops.Cast(ops.Equal(coarse, ops.ReduceMax(coarse, [1])), to=_FLOAT)
         sums = [ops.ReduceSum(x, [0, 2, 3], keepdims=0) for x in (ops.Mul(coarse, wins), wins)]
-        outputs["confidence"] = ops.Div(sums[0], ops.Max(sums[1], 1.0)), Tensor([channels], "float32")
+        outputs["confidence"] = (
+            ops.Div(sums[0], ops.Max(sums[1], 1.0)),
+            Tensor([channels], "float32"),
+        )
         if merging == "after upsampling":
             fine = upsample(scores, channels)
             fine = ops.Exp(ops.Sub(fine, ops.ReduceMax(fine, [1])))  # no transposes, unlike Softmax
@@ -151,7 +156,9 @@ def merge(logits: Tensor, merging: Merging, align_corners: bool) -> Glue:
         if merging == "before upsampling":
             raw_own, raw_objects = split(scores)
             threshold = upsample(ops.Where(is_only, raw_own, log_odds(background)), 1)
-            objects = upsample(ops.Where(is_only, raw_objects, log_odds(objects)), int(channels) - 1)
+            objects = upsample(
+                ops.Where(is_only, raw_objects, log_odds(objects)), int(channels) - 1
+            )
         outputs["background"] = background, carried["background"]
         best = ops.ReduceMax(objects, [1])
         owner = ops.Gather(ops.Relu(ids), ops.Add(ops.ArgMax(objects, axis=1), 1))

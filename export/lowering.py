@@ -29,7 +29,9 @@ def _shape(value: ir.Value | None) -> list[int]:
     return [size if isinstance(size, int) else 1 << 30 for size in value.shape]
 
 
-def _plain(ops: Ops, query: ir.Value, keys: ir.Value, value: ir.Value, bias: ir.Value | None) -> ir.Value:
+def _plain(
+    ops: Ops, query: ir.Value, keys: ir.Value, value: ir.Value, bias: ir.Value | None
+) -> ir.Value:
     scores = ops.MatMul(query, keys)
     if bias is not None:
         scores = ops.Add(scores, bias)
@@ -44,7 +46,9 @@ def _cpu_attention(node: ir.Node, ops: Ops) -> ir.Value:
     _, _, keys, value_width = _shape(value)
     is_long = bias is None and keys >= _FLASH_KEYS
     if is_long and value_width <= width:
-        flat = [ops.Reshape(ops.Transpose(x, perm=[0, 2, 1, 3]), [0, 0, -1]) for x in node.inputs[:3]]
+        flat = [
+            ops.Reshape(ops.Transpose(x, perm=[0, 2, 1, 3]), [0, 0, -1]) for x in node.inputs[:3]
+        ]
         seen = ops.MultiHeadAttention(*flat, domain="com.microsoft", num_heads=heads, scale=scale)
         seen = ops.Reshape(seen, [batch, -1, heads, value_width])
         return ops.Transpose(seen, perm=[0, 2, 1, 3])
@@ -92,7 +96,9 @@ def _cpu_local(node: ir.Node, ops: Ops) -> ir.Value:
 def _add_checksum(model: ir.Model) -> None:
     """One fp32 number that is finite only if every output is."""
     ops = Ops(CHECKSUM)
-    sums = [ops.ReduceSum(ops.Cast(x, to=ir.DataType.FLOAT), keepdims=0) for x in model.graph.outputs]
+    sums = [
+        ops.ReduceSum(ops.Cast(x, to=ir.DataType.FLOAT), keepdims=0) for x in model.graph.outputs
+    ]
     total = ops.Reshape(ops.Sum(*sums), [1])
     total.name, total.dtype, total.shape = CHECKSUM, ir.DataType.FLOAT, ir.Shape([1])
     model.graph.extend(ops.nodes)

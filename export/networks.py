@@ -1,6 +1,6 @@
 """All the stages of a model at one input size, and their ONNX files."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -66,16 +66,14 @@ def plan(
     return Plan(Network(*size, resampling, stages, align_corners), definitions, small)
 
 
-def write(
-    plan: Plan, folder: Path, precision: str, starting: Callable[[str], object] = lambda _: None
-) -> None:
-    for role, stage in plan.network.stages.items():
-        starting(stage.name)
-        if role in plan.glue:
-            ir.save(plan.glue[role].model, folder / stage.cpu_graph)
-            continue
-        definition = plan.definitions[role]
-        traced = trace(definition)
-        tidy(traced)
-        ir.save(lowering.for_cpu(traced), folder / stage.cpu_graph)
-        ir.save(lowering.for_gpu(traced, definition, precision), folder / stage.gpu_graph)
+def write(plan: Plan, role: str, folder: Path, precision: str) -> None:
+    """Write the ONNX files of one stage."""
+    stage = plan.network.stages[role]
+    if role in plan.glue:
+        ir.save(plan.glue[role].model, folder / stage.cpu_graph)
+        return
+    definition = plan.definitions[role]
+    traced = trace(definition)
+    tidy(traced)
+    ir.save(lowering.for_cpu(traced), folder / stage.cpu_graph)
+    ir.save(lowering.for_gpu(traced, definition, precision), folder / stage.gpu_graph)

@@ -73,7 +73,9 @@ def to_half(model: ir.Model, exact: Collection[str]) -> None:
         if value.dtype in (_HALF, _FLOAT) and value.dtype != dtype:
             value.name = f"{name}_uncast"
             result = ir.Value(name=name, shape=value.shape, type=ir.TensorType(dtype))
-            graph.append(ir.node("Cast", [value], {"to": dtype}, outputs=[result], name=f"to_{name}"))
+            graph.append(
+                ir.node("Cast", [value], {"to": dtype}, outputs=[result], name=f"to_{name}")
+            )
             graph.outputs[number] = result
     for name, value in list(graph.initializers.items()):
         if not value.uses():

@@ -16,7 +16,6 @@ from trt_vos.model.variants import Sam2Variant
 
 WIDTH = 256
 MEMORY_WIDTH = 64
-RECENT_FRAMES = 6  # how many ages have a learnt code
 POINTER_SPAN = 15
 _ABSENT = -1024.0
 _POINTER_TOKENS = WIDTH // MEMORY_WIDTH

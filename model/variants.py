@@ -17,21 +17,35 @@ class AotVariant:
     blocks: int
     memory_gap: int
     megaparameters: float
-    published_jf: float | None  # DAVIS 2017 val, from the MODEL_ZOO.md of yoxu515/aot-benchmark
+    published_jf: float  # docs/models.md gives the sources
+    cpu_seconds: float | None  # and the machine
     has_reference: bool
     drive_id: str
 
     family: ClassVar[Literal["aot"]] = "aot"
     licence: ClassVar[str] = "BSD-3-Clause"
+    takes_clicks: ClassVar[bool] = False
+    recent_frames: ClassVar[None] = None  # any number
+
+    @property
+    def benchmark(self) -> str:
+        return "VIPOSeg val" if self.architecture == "pyramid" else "YouTube-VOS 2019 val"
 
     @property
     def align_corners(self) -> bool:
         return self.encoder != "swin"
 
+    def _both_ways(self, short: int, long: int) -> list[Size]:
+        short, long = short + self.align_corners, long + self.align_corners
+        return [(short, long), (long, short)]
+
     @property
     def sizes(self) -> list[Size]:
-        short, long = (481, 849) if self.align_corners else (480, 848)
-        return [(short, long), (long, short)]
+        return self._both_ways(480, 848)
+
+    @property
+    def fast_sizes(self) -> list[Size]:
+        return self._both_ways(320, 576)
 
     @property
     def side_rule(self) -> tuple[int, int]:
@@ -57,12 +71,17 @@ class Sam2Variant:
     windows: tuple[int, ...]
     position_side: int
     megaparameters: float
+    published_jf: float
+    cpu_seconds: float | None
 
     family: ClassVar[Literal["sam2"]] = "sam2"
     licence: ClassVar[str] = "Apache-2.0"
     memory_gap: ClassVar[int] = 1
-    published_jf: ClassVar[None] = None  # its authors report other data sets
+    benchmark: ClassVar[str] = "SA-V test"
+    takes_clicks: ClassVar[bool] = True
+    recent_frames: ClassVar[int] = 6  # only so many ages have a learnt code
     sizes: ClassVar[list[Size]] = [(1024, 1024)]
+    fast_sizes: ClassVar[list[Size]] = [(512, 512)]
     side_rule: ClassVar[tuple[int, int]] = (32, 0)
     verified: ClassVar[str] = "trained weights on real video"
 
@@ -77,37 +96,41 @@ Variant = AotVariant | Sam2Variant
 # weights also work with one frame in memory, while B's were never trained on more.
 # fmt: off
 _ROWS: list[Variant] = [
-    Sam2Variant("sam2.1-tiny",       96, 1, (1, 2, 7, 2),  (5, 7, 9),    (8, 4, 14, 7),  7, 39.0),
-    Sam2Variant("sam2.1-small",      96, 1, (1, 2, 11, 2), (7, 10, 13),  (8, 4, 14, 7),  7, 46.1),
-    Sam2Variant("sam2.1-base-plus", 112, 2, (2, 3, 16, 3), (12, 16, 20), (8, 4, 14, 7), 14, 80.9),
-    Sam2Variant("sam2.1-large",     144, 2, (2, 6, 36, 4), (23, 33, 43), (8, 4, 16, 8),  7, 224.4),
-    AotVariant("swinb-aotv3",  "pyramid", "swin",      4, 5,     83.0, None, True,
+    Sam2Variant("sam2.1-tiny",       96, 1, (1, 2, 7, 2),  (5, 7, 9),    (8, 4, 14, 7), 7,
+                38.9, 76.5, None),
+    Sam2Variant("sam2.1-small",      96, 1, (1, 2, 11, 2), (7, 10, 13),  (8, 4, 14, 7), 7,
+                46.0, 76.6, None),
+    Sam2Variant("sam2.1-base-plus", 112, 2, (2, 3, 16, 3), (12, 16, 20), (8, 4, 14, 7), 14,
+                80.8, 78.2, None),
+    Sam2Variant("sam2.1-large",     144, 2, (2, 6, 36, 4), (23, 33, 43), (8, 4, 16, 8), 7,
+                224.4, 79.5, None),
+    AotVariant("swinb-aotv3",  "pyramid", "swin",      4, 5,     83.0, 75.3, None, True,
                "1bDkpJvvVDcY8WPY_rMKB38Nnl47-YSf_"),
-    AotVariant("r50-aotv3",    "pyramid", "resnet",    4, 5,     22.0, None, True,
+    AotVariant("r50-aotv3",    "pyramid", "resnet",    4, 5,     22.0, 75.4, None, True,
                "1owKz8uS5lEiOH0j4fPtNaOUrirwYYECK"),
-    AotVariant("swinb-deaotl", "deaot",   "swin",      3, 5,     70.3, 86.2, True,
+    AotVariant("swinb-deaotl", "deaot",   "swin",      3, 5,     70.3, 86.1, None, True,
                "1g4E-F0RPOx9Nd6J7tU9AE1TjsouL4oZq"),
-    AotVariant("r50-deaotl",   "deaot",   "resnet",    3, 5,     19.8, 85.2, True,
+    AotVariant("r50-deaotl",   "deaot",   "resnet",    3, 5,     19.8, 85.9, None, True,
                "1QoChMkTVxdYZ_eBlZhK2acq9KMQZccPJ"),
-    AotVariant("deaott",       "deaot",   "mobilenet", 1, NEVER,  7.2, 80.5, True,
+    AotVariant("deaott",       "deaot",   "mobilenet", 1, NEVER,  7.2, 82.0, None, True,
                "1ThWIZQS03cYWx1EKNN8MIMnJS5eRowzr"),
-    AotVariant("deaots",       "deaot",   "mobilenet", 2, NEVER, 10.2, 80.8, False,
+    AotVariant("deaots",       "deaot",   "mobilenet", 2, NEVER, 10.2, 83.8, None, False,
                "1YwIAV5tBtn5spSFxKLBQBEQGwPHyQlHi"),
-    AotVariant("deaotb",       "deaot",   "mobilenet", 3, NEVER, 13.2, 82.2, False,
+    AotVariant("deaotb",       "deaot",   "mobilenet", 3, NEVER, 13.2, 84.6, None, False,
                "1BHxsonnvJXylqHlZ1zJHHc-ymKyq-CFf"),
-    AotVariant("deaotl",       "deaot",   "mobilenet", 3, 5,     13.2, 84.1, False,
+    AotVariant("deaotl",       "deaot",   "mobilenet", 3, 5,     13.2, 84.7, None, False,
                "18elNz_wi9JyVBcIUYKhRdL08MA-FqHD5"),
-    AotVariant("swinb-aotl",   "aot",     "swin",      3, 5,     65.4, 85.9, False,
+    AotVariant("swinb-aotl",   "aot",     "swin",      3, 5,     65.4, 84.7, None, False,
                "192jCGQZdnuTsvX-CVra-KVZl2q1ZR0vW"),
-    AotVariant("r50-aotl",     "aot",     "resnet",    3, 5,     14.9, 85.2, True,
+    AotVariant("r50-aotl",     "aot",     "resnet",    3, 5,     14.9, 84.4, None, True,
                "1qJDYn3Ibpquu4ffYoQmVjg1YCbr2JQep"),
-    AotVariant("aott",         "aot",     "mobilenet", 1, NEVER,  5.7, 79.2, True,
+    AotVariant("aott",         "aot",     "mobilenet", 1, NEVER,  5.7, 80.0, None, True,
                "1owPmwV4owd_ll6GuilzklqTyAd0ZvbCu"),
-    AotVariant("aots",         "aot",     "mobilenet", 2, NEVER,  7.0, 82.1, False,
+    AotVariant("aots",         "aot",     "mobilenet", 2, NEVER,  7.0, 82.7, None, False,
                "1beU5E6Mdnr_pPrgjWvdWurKAIwJSz1xf"),
-    AotVariant("aotb",         "aot",     "mobilenet", 3, NEVER,  8.3, 83.3, False,
+    AotVariant("aotb",         "aot",     "mobilenet", 3, NEVER,  8.3, 84.0, None, False,
                "1hH-GOn4GAxHkV8ARcQzsUy8Ax6ndot-A"),
-    AotVariant("aotl",         "aot",     "mobilenet", 3, 5,      8.3, 83.6, False,
+    AotVariant("aotl",         "aot",     "mobilenet", 3, 5,      8.3, 84.0, None, False,
                "1L1N2hkSPqrwGgnW9GyFHuG59_EYYfTG4"),
 ]
 # fmt: on

@@ -18,7 +18,9 @@ KEYS = tl.constexpr(geometry.STRIP_ROWS * geometry.STRIP_COLUMNS)
 
 
 @triton.jit
-def _place(strip: tl.tensor, height: tl.tensor, width: tl.tensor, heads: tl.constexpr) -> tuple[tl.tensor, ...]:
+def _place(
+    strip: tl.tensor, height: tl.tensor, width: tl.tensor, heads: tl.constexpr
+) -> tuple[tl.tensor, ...]:
     """Where this program's queries and one strip's keys lie, and the slot that joins each pair."""
     across = tl.cdiv(width, TILE_COLUMNS)
     top = tl.program_id(0) // across * TILE_ROWS
@@ -99,4 +101,4 @@ def local_scatter(
 
 KERNELS = {geometry.CORRELATION: local_correlation, geometry.SCATTER: local_scatter}
 # Every architecture compiles these options without spilling registers.
-OPTIONS = {"num_warps": 8, "num_stages": 2}
+OPTIONS = {"num_warps": 8, "num_stages": 2, "enable_fp_fusion": True}

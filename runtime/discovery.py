@@ -41,7 +41,9 @@ def _prominence(mask: np.ndarray, colours: np.ndarray) -> float:
         outside = np.bincount(colours[others], minlength=512) / others.sum()
         contrast *= 1 - np.minimum(inside, outside).sum()
     offset = np.hypot(rows.mean() / mask.shape[0] - 0.5, columns.mean() / mask.shape[1] - 0.5)
-    return float(mask.mean() ** 0.5 * contrast * np.exp(-((offset / 0.4) ** 2)) * (1 - 3 * on_border))
+    return float(
+        mask.mean() ** 0.5 * contrast * np.exp(-((offset / 0.4) ** 2)) * (1 - 3 * on_border)
+    )
 
 
 def _candidates(prompter: Prompter, rgb: np.ndarray) -> Iterator[_Candidate]:
@@ -49,7 +51,10 @@ def _candidates(prompter: Prompter, rgb: np.ndarray) -> Iterator[_Candidate]:
     colours = None
     for row, column in np.ndindex(_GRID, _GRID):
         # Shifting each row and column a little lets the grid hit thin things too.
-        x, y = (column + (row * 3 % _GRID + 0.5) / _GRID), (row + (column * 3 % _GRID + 0.5) / _GRID)
+        x, y = (
+            (column + (row * 3 % _GRID + 0.5) / _GRID),
+            (row + (column * 3 % _GRID + 0.5) / _GRID),
+        )
         maps, scores = prompter.candidates(Prompt(1, [(x * width / _GRID, y * height / _GRID)]))
         if colours is None:
             small = np.asarray(Image.fromarray(rgb).resize(maps.shape[:0:-1], Image.Resampling.BOX))

@@ -74,7 +74,9 @@ class Engine:
         threads: int = 0,
     ) -> None:
         self._manifest = read_manifest(Path(folder))
-        self._backend, self._reason = _choose(Path(folder), self._manifest, backend, device, threads)
+        self._backend, self._reason = _choose(
+            Path(folder), self._manifest, backend, device, threads
+        )
 
     @property
     def model(self) -> str:

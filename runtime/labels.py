@@ -17,7 +17,9 @@ def check_size(height: int, width: int, what: str) -> None:
 
 def check_frame(rgb: np.ndarray) -> None:
     if not isinstance(rgb, np.ndarray) or rgb.dtype != np.uint8 or rgb.shape[2:] != (3,):
-        found = f"{rgb.dtype} {list(rgb.shape)}" if isinstance(rgb, np.ndarray) else type(rgb).__name__
+        found = (
+            f"{rgb.dtype} {list(rgb.shape)}" if isinstance(rgb, np.ndarray) else type(rgb).__name__
+        )
         raise InputError(f"a frame must be a uint8 array [H, W, 3] of RGB, not {found}")
     check_size(*rgb.shape[:2], "the frame")
 

@@ -1,6 +1,9 @@
-"""Progress bars on stderr, which stay short in a log file."""
+"""Progress bars and messages on stderr. The bars stay short in a log file."""
 
+import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from tqdm import tqdm
@@ -14,3 +17,22 @@ def progress_bar(total: int | None, unit: str, *, shown: bool = True) -> Any:
 def describe(bar: Any, text: str) -> None:
     bar.set_description(text, refresh=False)
     bar.update(0)
+
+
+class _AboveBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+
+
+@contextmanager
+def logging_to_stderr(level: int) -> Iterator[None]:
+    log, handler = logging.getLogger("trt_vos"), _AboveBars()
+    earlier = log.level
+    log.setLevel(level)
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(earlier)

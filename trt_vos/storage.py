@@ -1,12 +1,18 @@
 """Files that appear whole or not at all, their checksums, and the user's cache."""
 
 import hashlib
+import json
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from platformdirs import user_cache_path
+
+from trt_vos.errors import InputError
+
+_log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -40,3 +46,25 @@ def cache_folder(name: str) -> Path:
     folder = Path(os.environ.get("TRT_VOS_CACHE") or user_cache_path("trt-vos")) / name
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def digest(value: object) -> str:
+    """A checksum of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def read_text(path: Path, most_bytes: int) -> str:
+    """A file that a person saved, in UTF-8, UTF-16 or Windows' Western code page."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(most_bytes + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    if len(data) > most_bytes:
+        raise InputError(f"{path} is larger than the limit of {most_bytes >> 20} MB")
+    encoding = json.detect_encoding(data)
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError:
+        _log.warning("%s is not valid %s, so it is read as Windows-1252", path, encoding.upper())
+        return data.decode("cp1252", errors="replace")

@@ -70,7 +70,9 @@ class FlatAot(AotNetwork):
 
     def __init__(self, variant: AotVariant) -> None:
         gated, depth = variant.architecture == "deaot", variant.blocks
-        super().__init__(variant, [GatedBlock(n == 0) if gated else AotBlock() for n in range(depth)])
+        super().__init__(
+            variant, [GatedBlock(n == 0) if gated else AotBlock() for n in range(depth)]
+        )
         self.gated = gated
         self.levels = [0] * depth
         self.identity_banks = nn.ModuleList([IdentityBank(16, self.align_corners, gated)])

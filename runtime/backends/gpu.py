@@ -78,10 +78,14 @@ class GpuDevice:
         return self._pinned[key]
 
     def _send(self, buffer: Buffer, array: np.ndarray) -> None:
-        cuda.call("cuMemcpyHtoDAsync", buffer.address, array.ctypes.data, buffer.nbytes, self.stream)
+        cuda.call(
+            "cuMemcpyHtoDAsync", buffer.address, array.ctypes.data, buffer.nbytes, self.stream
+        )
 
     def _fetch(self, buffer: Buffer, array: np.ndarray) -> np.ndarray:
-        cuda.call("cuMemcpyDtoHAsync", array.ctypes.data, buffer.address, buffer.nbytes, self.stream)
+        cuda.call(
+            "cuMemcpyDtoHAsync", array.ctypes.data, buffer.address, buffer.nbytes, self.stream
+        )
         return array
 
     def upload(self, buffer: Buffer, array: np.ndarray) -> None:

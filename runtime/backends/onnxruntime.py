@@ -23,7 +23,9 @@ CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 @functools.cache
 def _share_one_arena() -> None:
     """Stages run in turn, so one pool of working memory serves them all."""
-    memory = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
+    memory = ort.OrtMemoryInfo(
+        "Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT
+    )
     ort.create_and_register_allocator(memory, ort.OrtArenaCfg({"arena_extend_strategy": 0}))
 
 

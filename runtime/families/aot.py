@@ -109,7 +109,11 @@ class AotFamily:
 
     def describe(self) -> Any:
         return [
-            {"objects": list(g.objects.items()), "previous": g.previous_slots, "bank": g.bank.describe()}
+            {
+                "objects": list(g.objects.items()),
+                "previous": g.previous_slots,
+                "bank": g.bank.describe(),
+            }
             for g in self._active
         ]
 

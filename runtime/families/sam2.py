@@ -53,7 +53,9 @@ class _Track:
 
 
 def _network_mask(mask: np.ndarray, height: int, width: int) -> np.ndarray:
-    resized = Image.fromarray(mask.astype(np.float32)).resize((width, height), Image.Resampling.BILINEAR)
+    resized = Image.fromarray(mask.astype(np.float32)).resize(
+        (width, height), Image.Resampling.BILINEAR
+    )
     coverage = np.asarray(resized)
     return coverage >= min(0.5, coverage.max())  # an object of a few pixels must not vanish
 

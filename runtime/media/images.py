@@ -1,0 +1,75 @@
+"""Image files: finding them in a folder, opening them, and writing PNGs."""
+
+import io
+import re
+import warnings
+import zlib
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from trt_vos.errors import InputError
+from trt_vos.runtime.labels import check_size
+from trt_vos.storage import whole_file
+
+SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".avif"}
+SUFFIXES |= {".ppm", ".pgm", ".tga"}
+
+
+def _davis_palette() -> np.ndarray:
+    """An id's bits are dealt to red, green and blue in turn, from each one's top bit down."""
+    bits = np.arange(256)[:, None] >> np.arange(9) & 1
+    return (bits.reshape(256, 3, 3) * np.array([[128], [64], [32]])).sum(1).astype(np.uint8)
+
+
+PALETTE = _davis_palette()
+
+
+def natural_key(name: str) -> tuple[list[str | int], str]:
+    parts = re.split(r"(\d+)", name.casefold())
+    return [int(part) if n % 2 else part for n, part in enumerate(parts)], name
+
+
+def image_files(folder: Path) -> list[Path]:
+    """A folder's images in natural order (1, 2, 10), without hidden and other files."""
+    paths = (x for x in folder.iterdir() if x.suffix.lower() in SUFFIXES and x.name[0] != ".")
+    return sorted((x for x in paths if x.is_file()), key=lambda x: natural_key(x.stem))
+
+
+def last_number(name: str) -> int | None:
+    numbers = re.findall(r"\d+", name)
+    return int(numbers[-1]) if numbers else None
+
+
+def open_image(path: Path) -> Image.Image:
+    """The image, decoded and turned as its EXIF data says. Its size is checked before that."""
+    try:
+        with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+            image = Image.open(file)
+            check_size(image.height, image.width, str(path))
+            image.load()
+            ImageOps.exif_transpose(image, in_place=True)
+    except InputError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise InputError(f"{path} has too many pixels; resize it") from error
+    except (OSError, ValueError, SyntaxError) as error:
+        cause = getattr(error, "strerror", None) or "it is damaged or is not an image"
+        raise InputError(f"cannot read {path}: {cause}") from error
+    return image
+
+
+def write_png(path: Path, image: Image.Image) -> None:
+    """A file that already holds these bytes is left alone."""
+    encoded = io.BytesIO()
+    image.save(encoded, "PNG", compress_level=1, compress_type=zlib.Z_RLE)
+    if not path.is_file() or path.read_bytes() != encoded.getbuffer():
+        with whole_file(path) as draft:
+            draft.write_bytes(encoded.getbuffer())
+
+
+def write_labels(path: Path, labels: np.ndarray) -> None:
+    image = Image.fromarray(labels)
+    image.putpalette(PALETTE.tobytes())
+    write_png(path, image)

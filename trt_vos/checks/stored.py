@@ -1,0 +1,69 @@
+"""The reference that `build` stores: a tiny clip, and samples of every tensor of a PyTorch run.
+
+Its keys are `frames`, `mask`, and `<call>/<stage>/<in or out>/<tensor>`. Labels are kept whole,
+so that a replay can feed them back and one flipped pixel does not spread.
+"""
+
+from collections.abc import Iterator
+from itertools import count, islice
+from pathlib import Path
+
+import numpy as np
+
+from trt_vos.checks import scene
+from trt_vos.checks.functions import Arrays
+from trt_vos.checks.watching import Clip, Watched, exercise
+from trt_vos.engines.manifest import Manifest, Network, Stage
+from trt_vos.runtime.backends.contract import Backend
+
+_FRAMES, _SIZE, _SAMPLES = 3, (144, 256), 1024
+_STEP = 2654435761  # a prime, so that the samples fall on no row or channel in particular
+
+
+def _sample(array: np.ndarray) -> np.ndarray:
+    flat = array.ravel()
+    return flat[np.arange(min(_SAMPLES, flat.size), dtype=np.int64) * _STEP % flat.size]
+
+
+def samples(stage: Stage, inputs: Arrays, outputs: Arrays) -> Iterator[tuple[str, np.ndarray]]:
+    """What is kept of one call: each slot of the bank that it read, and all that it wrote."""
+    for name, array in inputs.items():
+        if stage.inputs[name].shape[0] in stage.bank_dims:
+            for slot, content in enumerate(array):
+                yield f"in/{name}, slot {slot} of the bank", _sample(content)
+    for name, array in results(stage, outputs).items():
+        yield f"out/{name}", array if name == "labels" else _sample(array)
+
+
+def results(stage: Stage, outputs: Arrays) -> Arrays:
+    """Without the merge's running values, which jump when one pixel changes hands."""
+    return {"labels": outputs["labels"]} if "labels" in stage.outputs else outputs
+
+
+def drawn_clip(length: int = _FRAMES, size: tuple[int, int] = _SIZE) -> Clip:
+    frames, labels = zip(*islice(scene.frames(*size, objects=1), length), strict=True)
+    return Clip(frames, labels[0])
+
+
+def record(manifest: Manifest, network: Network, backend: Backend, clip: Clip) -> Arrays:
+    kept: Arrays = {}
+    calls = count()
+
+    def keep(stage: Stage, inputs: Arrays, outputs: Arrays) -> None:
+        prefix = f"{next(calls)}/{stage.name}"
+        kept.update((f"{prefix}/{key}", x) for key, x in samples(stage, inputs, outputs))
+
+    exercise(manifest, network, Watched(backend, keep), clip)
+    return kept
+
+
+def write(path: Path, manifest: Manifest, network: Network, backend: Backend) -> None:
+    clip = drawn_clip()
+    kept = record(manifest, network, backend, clip)
+    np.savez_compressed(path, allow_pickle=False, frames=clip.frames, mask=clip.mask, **kept)
+
+
+def read(path: Path) -> tuple[Clip, Arrays]:
+    with np.load(path, allow_pickle=False) as archive:
+        kept = dict(archive)
+    return Clip(list(kept.pop("frames")), kept.pop("mask")), kept

@@ -1,0 +1,73 @@
+"""Runs a tracker on any back end while a function sees every stage's inputs and outputs."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from trt_vos.checks.functions import Arrays
+from trt_vos.engines.manifest import CHECKSUM, Manifest, Network, Stage
+from trt_vos.runtime.backends.contract import Backend, Buffer, Device, Launch, filled_part
+from trt_vos.runtime.engine import engine_over
+from trt_vos.runtime.pipeline import Encoder
+from trt_vos.runtime.prompter import Prompt, Prompter
+from trt_vos.runtime.tracker import Tracker
+from trt_vos.runtime.workspace import Workspace
+
+# It may return outputs that take the place of the stage's own.
+Watcher = Callable[[Stage, Arrays, Arrays], Arrays | None]
+
+
+@dataclass(frozen=True)
+class Clip:
+    frames: Sequence[np.ndarray]
+    mask: np.ndarray  # of the first frame
+
+
+class Watched:
+    def __init__(self, inner: Backend, watcher: Watcher) -> None:
+        self.name, self.float_type, self.open = inner.name, inner.float_type, inner.open
+        self._inner, self._watcher = inner, watcher
+
+    def bind(self, device: Device, stage: Stage, buffers: Mapping[str, Buffer]) -> Launch:
+        run = self._inner.bind(device, stage, buffers)
+
+        def launch(filled: Mapping[str, int]) -> None:
+            given = filled_part(stage, buffers, filled)
+            inputs = {name: device.read(buffer) for name, buffer in given.items()}
+            run(filled)
+            outputs = {n: device.read(buffers[n]) for n in stage.outputs if n != CHECKSUM}
+            for name, array in (self._watcher(stage, inputs, outputs) or {}).items():
+                device.write(buffers[name], array)
+
+        return launch
+
+
+def track(
+    manifest: Manifest, backend: Backend, frames: Iterable[np.ndarray], mask: np.ndarray
+) -> list[np.ndarray]:
+    with Tracker(engine_over(manifest, backend), void=False) as tracker:
+        return [tracker.step(rgb, None if n else mask) for n, rgb in enumerate(frames)]
+
+
+def _click(network: Network, backend: Backend, clip: Clip) -> None:
+    workspace = Workspace(backend)
+    try:
+        rgb, (rows, columns) = clip.frames[0], np.nonzero(clip.mask == clip.mask.max())
+        frame = workspace.device.allocate(rgb.shape, rgb.dtype)
+        workspace.device.upload(frame, rgb)
+        encoder = Encoder(workspace, network, frame)
+        encoder.run()
+        box = columns.min(), rows.min(), columns.max() + 1, rows.max() + 1
+        Prompter(workspace, encoder, rgb.shape[:2]).candidates(Prompt(1, box=box))
+    finally:
+        workspace.device.close()
+
+
+def exercise(manifest: Manifest, network: Network, backend: Backend, clip: Clip) -> None:
+    """Run every stage of a network. Each frame joins the bank, so that three frames test it."""
+    if "propagate" in network.stages:
+        memory = replace(manifest.memory, gap=1)
+        track(replace(manifest, networks=[network], memory=memory), backend, clip.frames, clip.mask)
+    if "click" in network.stages:
+        _click(network, backend, clip)

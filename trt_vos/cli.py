@@ -1,0 +1,82 @@
+"""The `trt-vos` command. Each subcommand is a module of `commands`, imported when it is chosen."""
+
+import argparse
+import errno
+import logging
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from trt_vos import __version__
+from trt_vos.errors import InputError, TrtVosError
+from trt_vos.progress import logging_to_stderr
+
+# Each command's summary, and the extra that holds what it imports.
+_COMMANDS = {
+    "build": ("export a model and build its engines", "build"),
+    "infer": ("track objects through a video", None),
+    "batch": ("track many clips, on every GPU or on a Ray cluster", "ray"),
+    "validate": ("check an engine folder against its references", "tools"),
+    "eval": ("score masks against the truth", "tools"),
+    "bench": ("measure time and memory", "tools"),
+    "inspect": ("show what an engine folder holds", "tools"),
+    "reduce": ("shrink a failing graph to a reproducer", "tools"),
+    "doctor": ("check the GPU, the driver and the installed packages", None),
+}
+_INTERRUPTED = 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see `{self.prog} --help`")
+
+
+def _parse(arguments: Sequence[str], chosen: str | None) -> argparse.Namespace:
+    parser = _Parser(prog="trt-vos", description="Video object segmentation on TensorRT.")
+    parser.add_argument("--version", action="version", version=f"trt-vos {__version__}")
+    parser.add_argument("--debug", action="store_true", help="show tracebacks and detailed logs")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, (summary, _) in _COMMANDS.items():
+        # An abbreviation that works today would break when a later flag shares its start.
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name == chosen:
+            module = import_module(f"trt_vos.commands.{name}")
+            module.add_arguments(command)
+            command.add_argument("--json", action="store_true", help="print the result as JSON")
+            command.add_argument("--debug", action="store_true", help="show tracebacks and logs")
+            command.set_defaults(run=module.run)
+    return parser.parse_args(arguments)
+
+
+def _explained(error: Exception, command: str | None) -> TrtVosError:
+    if isinstance(error, TrtVosError):
+        return error
+    if isinstance(error, ModuleNotFoundError) and command and (extra := _COMMANDS[command][1]):
+        return InputError(f"{command} needs {error.name}; run `pip install '.[{extra}]'`")
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        again = " with --resume" if command == "infer" else ""
+        return TrtVosError(f"the disk is full; free some space and run it again{again}")
+    if isinstance(error, OSError) and error.filename:
+        return InputError(f"cannot use {error.filename}: {error.strerror}")
+    cause = " ".join(str(error).split())[:400]
+    return TrtVosError(f"{type(error).__name__}: {cause}\nRun it with --debug for a traceback.")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    command = next((word for word in arguments if word in _COMMANDS), None)
+    is_debugging = "--debug" in arguments
+    with logging_to_stderr(logging.DEBUG if is_debugging else logging.INFO):
+        try:
+            options = _parse(arguments, command)
+            return options.run(options)
+        except KeyboardInterrupt as interruption:
+            print(f"interrupted{''.join(f'; {x}' for x in interruption.args)}", file=sys.stderr)
+            return _INTERRUPTED
+        except Exception as error:
+            if is_debugging:
+                raise
+            explained = _explained(error, command)
+            print(f"error: {explained}", file=sys.stderr)
+            return explained.exit_status

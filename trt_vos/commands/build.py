@@ -1,0 +1,102 @@
+"""`trt-vos build`."""
+
+import argparse
+from pathlib import Path
+
+from trt_vos.commands import options as shared
+from trt_vos.commands.printing import print_json, print_table
+from trt_vos.errors import InputError
+from trt_vos.model.variants import DEFAULT, VARIANTS
+from trt_vos.plugins.tensorrt_api import ONNX, RTX, TENSORRT
+
+_EXPORT_OPTIONS = (
+    "model checkpoint size preset precision memory_gap memory_frames random_weights no_prompter"
+).split()
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--model", metavar="NAME", help=f"default: what the checkpoint holds, else {DEFAULT}")
+    add("--checkpoint", type=Path, metavar="FILE", help="default: download the published weights")
+    add(
+        "--size",
+        type=shared.size,
+        nargs="+",
+        action="extend",
+        metavar="HxW",
+        help="the network's input sizes; any video runs on the nearest",
+    )
+    add("--preset", choices=("fast",), help="a smaller input, for several times the speed")
+    add("--precision", choices=("fp16", "fp32"), help="on the GPU (default fp16)")
+    add("--target", choices=(TENSORRT, RTX, ONNX), help="default: the best that is installed")
+    add("--no-plugins", action="store_true", help="build engines that plain trtexec can load")
+    add("--memory-gap", type=shared.count(1, 9999), metavar="N", help="frames between memories")
+    add("--memory-frames", type=shared.count(2, 64), metavar="N", help="the bank's size (8)")
+    add("--random-weights", action="store_true", help="try the toolchain with no checkpoint")
+    add("--no-prompter", action="store_true", help="AOT: take only masks, not clicks or boxes")
+    add("--from", type=Path, dest="source", metavar="DIR", help="rebuild a folder's engines")
+    add("--out", type=Path, metavar="DIR", help="default: build/<model>, or the --from folder")
+    add("--list-models", action="store_true", help="show the models, and build nothing")
+
+
+def _list_models(as_json: bool) -> None:
+    rows = [
+        {
+            "model": row.name,
+            "parameters (M)": row.megaparameters,
+            "published J&F": row.published_jf,
+            "on": row.benchmark,
+            "CPU s/frame": row.cpu_seconds,
+            "verified by": row.verified,
+            "licence": row.licence,
+            "weights": row.source,
+        }
+        for row in VARIANTS.values()
+    ]
+    if as_json:
+        print_json(rows)
+    else:
+        print_table(list(rows[0]), [list(row.values()) for row in rows])
+        print("\ndocs/models.md gives the sources, and the machine that was timed.")
+
+
+def run(options: argparse.Namespace) -> int:
+    if options.list_models:
+        _list_models(options.json)
+        return 0
+    from trt_vos.jobs import build
+
+    toolchain = build.choose_toolchain(options.target, plugins=not options.no_plugins)
+    if options.source:
+        if given := [name for name in _EXPORT_OPTIONS if getattr(options, name)]:
+            flag = "--" + given[0].replace("_", "-")
+            raise InputError(f"--from keeps the folder's ONNX files, so {flag} cannot change")
+        outcome = build.rebuild(options.source, options.out or options.source, toolchain)
+    else:
+        settings = build.Settings(
+            model=options.model,
+            checkpoint=options.checkpoint,
+            sizes=options.size,
+            is_fast=options.preset == "fast",
+            precision=options.precision or "fp16",
+            memory_gap=options.memory_gap,
+            memory_frames=options.memory_frames,
+            random_weights=options.random_weights,
+            prompter=not options.no_prompter,
+        )
+        outcome = build.build(settings, options.out, toolchain)
+    result = {"folder": str(outcome.folder), "model": outcome.model, "built": outcome.is_new}
+    if not options.json:
+        print(f"{outcome.folder} is {'ready' if outcome.is_new else 'up to date'}")
+    status = 0
+    if outcome.is_new and toolchain.can_run:
+        from trt_vos.checks.validation import validate
+        from trt_vos.commands.validate import print_report
+
+        report = validate(outcome.folder)
+        status, result["validation"] = int(not report.passed), report.as_json()
+        if not options.json:
+            print_report(report)
+    if options.json:
+        print_json(result)
+    return status

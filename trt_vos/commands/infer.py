@@ -1,0 +1,126 @@
+"""`trt-vos infer`."""
+
+import argparse
+import logging
+import re
+from collections.abc import Callable
+from itertools import count
+from pathlib import Path
+
+from trt_vos.commands import options as shared
+from trt_vos.commands.printing import print_json
+from trt_vos.errors import InputError
+from trt_vos.jobs.infer import Run
+from trt_vos.jobs.request import Request
+from trt_vos.runtime.engine import Engine
+from trt_vos.runtime.prompter import Prompt
+
+_log = logging.getLogger(__name__)
+_Click = tuple[str, int | None, list[float]]  # its kind, its object's id if given, its numbers
+
+
+def _click(kind: str, form: str) -> Callable[[str], _Click]:
+    def parse(text: str) -> _Click:
+        object_id, _, rest = text.rpartition(":")
+        try:
+            numbers = [float(part) for part in re.split(r"[,\s]+", rest.strip(" ()[]"))]
+            if len(numbers) == len(form.split(",")):
+                return kind, int(object_id) if object_id else None, numbers
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"{text!r} is not {form} or ID:{form}")
+
+    return parse
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    shared.add_engine(parser)
+    add("--video", required=True, help="a file, a folder of frames, camera:N, a URL, or - (stdin)")
+    add("--mask", type=Path, help="a mask, or a folder of masks named after their frames")
+    for kind, form, about in (
+        ("point", "X,Y", "a click on an object; a new one unless ID is given"),
+        ("negative-point", "X,Y", "a click that is not on object ID, or on the one named last"),
+        ("box", "X1,Y1,X2,Y2", "a box around an object; a new one unless ID is given"),
+    ):
+        parse = _click(kind, form)
+        add(
+            f"--{kind}",
+            type=parse,
+            action="append",
+            dest="clicks",
+            metavar=f"[ID:]{form}",
+            help=about,
+        )
+    add("--prompts", type=Path, metavar="FILE", help="JSON with prompts on any frames")
+    add("--frame", help="the frame that is marked: its name, or its position from 0")
+    add("--start", metavar="FRAME", help="the first frame to track")
+    add("--end", metavar="FRAME", help="the last frame to track")
+    shared.add_tracking(parser)
+    shared.add_backend(parser)
+    add("--out", type=Path, metavar="DIR", help="default: <the clip's name>-vos")
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--overwrite", action="store_true", help="replace an earlier result")
+    either.add_argument("--resume", action="store_true", help="go on with an unfinished run")
+
+
+def _prompts(clicks: list[_Click], has_others: bool) -> list[Prompt]:
+    taken = {object_id for _, object_id, _ in clicks}
+    free = (object_id for object_id in count(1) if object_id not in taken)
+    prompts: list[Prompt] = []
+    for kind, object_id, (x, y, *corner) in clicks:
+        if object_id is None and kind == "negative-point":
+            if not prompts:
+                raise InputError("--negative-point needs an ID:, or a --point or --box before it")
+            object_id = prompts[-1].id
+        elif object_id is None:
+            if has_others:
+                raise InputError(f"beside --mask or --prompts, --{kind} needs its object's ID:")
+            object_id = next(free)
+        if kind == "box":
+            prompts.append(Prompt(object_id, box=(x, y, corner[0], corner[1])))
+        elif kind == "point":
+            prompts.append(Prompt(object_id, points=[(x, y)]))
+        else:
+            prompts.append(Prompt(object_id, negative_points=[(x, y)]))
+    return prompts
+
+
+def _default_out(video: str) -> Path:
+    path = Path(video).absolute()
+    if not path.exists():
+        return Path("stream-vos")
+    return Path(f"{path.resolve().name if path.is_dir() else path.stem}-vos")
+
+
+def run(options: argparse.Namespace) -> int:
+    request = Request(
+        video=options.video,
+        out=options.out or _default_out(options.video),
+        mask=options.mask,
+        prompts_file=options.prompts,
+        prompts=_prompts(options.clicks or [], bool(options.mask or options.prompts)),
+        frame=options.frame,
+        start=options.start,
+        end=options.end,
+        mask_kind=options.mask_kind,
+        void=not options.no_void,
+        max_objects=options.max_objects,
+        forward_only=options.forward_only,
+        products=shared.products(options),
+        overwrite=options.overwrite,
+        resume=options.resume,
+    )
+    engine = Engine(options.engine, options.backend, device=options.device)
+    job = Run(engine, request)
+    _log.info("%s", engine.description)
+    report = job.execute(show_progress=True)
+    if options.json:
+        print_json(report)
+    else:
+        objects = len(report["objects"])
+        print(
+            f"{request.out}: {report['frames']} frames, {objects} object{'s' * (objects != 1)}, "
+            f"{report['fps']:.3g} frames a second"
+        )
+    return 0

@@ -1,0 +1,29 @@
+"""What a user asks of one tracking run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from trt_vos.runtime.media.outputs import Products
+from trt_vos.runtime.prompter import Prompt
+
+
+@dataclass(frozen=True)
+class Request:
+    video: str
+    out: Path
+    mask: Path | None = None  # a file or a folder
+    prompts_file: Path | None = None
+    prompts: Sequence[Prompt] = ()
+    # Each of these is a frame's name, or else its position from 0.
+    frame: str | None = None  # that `prompts` and a single mask are on
+    start: str | None = None
+    end: str | None = None
+    mask_kind: str = "auto"
+    void: bool = True
+    first_appearances: bool = False  # use of each object only its first mask, as benchmarks do
+    max_objects: int = 3
+    forward_only: bool = False
+    products: Products = field(default_factory=Products)
+    overwrite: bool = False
+    resume: bool = False
