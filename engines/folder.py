@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter, ValidationError
 
-from trt_vos.engines.manifest import FILE_NAME, FORMAT, Manifest
+from trt_vos.engines.manifest import FILE_NAME, FORMAT, Manifest, Stage
 from trt_vos.errors import InputError
 from trt_vos.storage import sha256
 
@@ -115,3 +115,12 @@ def replacing(folder: Path) -> Iterator[Path]:
         retire_old()
         shutil.rmtree(draft, ignore_errors=True)
         lock.release()
+
+
+def select_stages(manifest: Manifest, name: str | None) -> list[Stage]:
+    """The stages of this name, with or without its size; all of them for None."""
+    stages = [x for x in manifest.stages() if name in (None, x.name, x.name.rpartition("-")[0])]
+    if not stages:
+        known = ", ".join(stage.name for stage in manifest.stages())
+        raise InputError(f"there is no stage {name!r}; choose from {known}")
+    return stages

@@ -8,6 +8,7 @@ FORMAT = 1
 FILE_NAME = "manifest.json"
 
 CHECKSUM = "checksum"  # the output of a stage that is finite only if all the others are
+MARGIN = "margin"  # the output that is near 0 when a discrete choice in the stage was a near tie
 SOURCE = "source"  # the key, in an ONNX node's metadata, of the PyTorch line behind it
 
 MAX_SIDE = 8192  # of a video frame

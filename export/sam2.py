@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from trt_vos.engines.manifest import MAX_POINTS, Memory, Tensor
+from trt_vos.engines.manifest import MARGIN, MAX_POINTS, Memory, Tensor
 from trt_vos.export.stages import Definition, image_input
 from trt_vos.model.sam2 import MEMORY_WIDTH, POINTER_SPAN, WIDTH, Sam2Network
 
@@ -33,7 +33,7 @@ def definitions(network: Sam2Network, memory: Memory) -> dict[str, Definition]:
     propagate = define(
         lambda middle, fine, *memory: network.predict(network.recall(*memory), middle, fine),
         middle | fine | tokens | bank,
-        "logits pointer scores",
+        f"logits pointer scores {MARGIN}",
         ranges={"frames": (1, memory.frames, memory.frames), "pointers": (1, pointers, pointers)},
         bank_dims=["frames", "pointers"],
     )
@@ -48,7 +48,7 @@ def definitions(network: Sam2Network, memory: Memory) -> dict[str, Definition]:
     with_box_and_padding = {"points": (2, 3, MAX_POINTS + 3)}
     return {
         "encode": encode,
-        "reference": define(network.reference, maps | mask, "memory pointer"),
+        "reference": define(network.reference, maps | mask, f"memory pointer {MARGIN}"),
         "propagate": propagate,
         "memorize": define(lambda *x: [network.memorize(*x)], coarse | predicted, "memory"),
         "click": define(network.click, maps | clicks, "logits scores", ranges=with_box_and_padding),

@@ -17,31 +17,40 @@ def local_weights(path: Path) -> Path:
     return path
 
 
-def _from_drive(variant: AotVariant) -> Path:
+def _drive_copy(variant: AotVariant) -> Path:
+    return cache_folder("checkpoints") / f"{variant.name}.pth"
+
+
+def _download(variant: Variant) -> Path:
+    if not isinstance(variant, AotVariant):
+        from huggingface_hub import hf_hub_download
+
+        return Path(hf_hub_download(variant.source, _SAFETENSORS))
     import gdown
 
-    path = cache_folder("checkpoints") / f"{variant.name}.pth"
-    if not path.exists():
-        with whole_file(path) as draft:
-            gdown.download(id=variant.drive_id, output=str(draft), use_cookies=False)
-            with draft.open("rb") as file:
-                if file.read(1) == b"<":
-                    raise OSError("Drive sent a web page")
-    return path
+    with whole_file(_drive_copy(variant)) as draft:
+        gdown.download(id=variant.drive_id, output=str(draft), use_cookies=False)
+        with draft.open("rb") as file:
+            if file.read(1) == b"<":
+                raise OSError("Drive sent a web page")
+    return _drive_copy(variant)
 
 
-def _from_hub(repository: str) -> Path:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+def downloaded_weights(variant: Variant) -> Path | None:
+    """The published weights, if they are on this machine already."""
+    if isinstance(variant, AotVariant):
+        return _drive_copy(variant) if _drive_copy(variant).exists() else None
+    from huggingface_hub import try_to_load_from_cache
 
-    cached = try_to_load_from_cache(repository, _SAFETENSORS)
-    return Path(cached if isinstance(cached, str) else hf_hub_download(repository, _SAFETENSORS))
+    cached = try_to_load_from_cache(variant.source, _SAFETENSORS)
+    return Path(cached) if isinstance(cached, str) else None
 
 
 def published_weights(variant: Variant) -> Path:
     try:
-        if isinstance(variant, AotVariant):
-            return _from_drive(variant)
-        return _from_hub(variant.source)
+        return downloaded_weights(variant) or _download(variant)
+    except ImportError:
+        raise
     except Exception as error:  # each library has its own family of network errors
         place = variant.source
         if not isinstance(variant, AotVariant):

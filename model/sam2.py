@@ -195,21 +195,26 @@ class Sam2Network(nn.Module):
         quality = decoder.iou_prediction_head(tokens[1:2])[0]
         return masks, quality, tokens[2:6], decoder.pred_obj_score_head(tokens[:1])[0]
 
-    def _choose(self, image: Tensor, middle: Tensor, fine: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _choose(self, image: Tensor, middle: Tensor, fine: Tensor) -> tuple[Tensor, ...]:
         masks, quality, tokens, presence = self._decode(image, middle, fine)
         best = quality[None, 1:].argmax(1) + 1  # TensorRT has no argmax of a vector
+        top = quality[1:].amax(0, keepdim=True)
+        runner_up = quality[1:].sum(0, keepdim=True) - top - quality[1:].amin(0, keepdim=True)
+        margin = torch.minimum(top - runner_up, presence.abs() / 10)
         mask, quality, token = (x.index_select(0, best) for x in (masks, quality, tokens))
         pointer = torch.where(
             presence > 0, self.sam.object_pointer_proj(token), self.sam.no_object_pointer
         )
         logits = torch.where(presence > 0, mask, _ABSENT)
-        return logits[None], pointer[0], torch.cat([presence, quality])
+        return logits[None], pointer[0], torch.cat([presence, quality]), margin
 
     def _unprompted(self) -> Tensor:
         return self.sam.prompt_encoder.no_mask_embed.weight.view(1, -1, 1, 1)
 
-    def predict(self, image: Tensor, middle: Tensor, fine: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Logits [1, 1, H/4, W/4], the object pointer, and the presence logit and predicted IoU."""
+    def predict(self, image: Tensor, middle: Tensor, fine: Tensor) -> tuple[Tensor, ...]:
+        """Logits [1, 1, H/4, W/4], the object pointer, the presence logit and predicted IoU, and
+        how nearly another of the three masks, or none, was chosen.
+        """
         return self._choose(image + self._unprompted(), middle, fine)
 
     def _remember(self, coarse: Tensor, probabilities: Tensor) -> Tensor:
@@ -223,11 +228,12 @@ class Sam2Network(nn.Module):
 
     def reference(
         self, coarse: Tensor, middle: Tensor, fine: Tensor, mask: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The memory and pointer of a given mask [H, W], which must not be empty."""
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The memory, pointer and margin of a given mask [H, W], which must not be empty."""
         mask = mask.float()[None, None]
         dense = self.sam.prompt_encoder.mask_embed(self.sam.mask_downsample(mask))
-        return self._remember(coarse, mask), self._choose(coarse + dense, middle, fine)[1]
+        _, pointer, _, margin = self._choose(coarse + dense, middle, fine)
+        return self._remember(coarse, mask), pointer, margin
 
     def click(
         self, coarse: Tensor, middle: Tensor, fine: Tensor, points: Tensor, kinds: Tensor,

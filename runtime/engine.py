@@ -16,7 +16,8 @@ DEVICES = ("auto", "cpu", "cuda", "cuda:N")
 
 def _gpu_number(device: str) -> int:
     kind, _, number = device.partition(":")
-    if device not in DEVICES[:3] and not (kind == "cuda" and number.isdecimal()):
+    # "auto:N", which a batch gives its workers, is GPU N if a back end can use it.
+    if device not in DEVICES[:3] and not (kind in ("cuda", "auto") and number.isdecimal()):
         raise InputError(f"there is no device {device!r}; choose from {', '.join(DEVICES)}")
     if kind == "cuda":
         try:

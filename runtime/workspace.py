@@ -4,12 +4,17 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from trt_vos.engines.manifest import CHECKSUM, Stage, Tensor
-from trt_vos.errors import TrtVosError
+from trt_vos.errors import NonFinite
 from trt_vos.runtime.backends.contract import Backend, Buffer
+
+
+def dtype_on(backend: Backend, tensor: Tensor) -> np.dtype[Any]:
+    return backend.float_type if tensor.dtype == "float" else np.dtype(tensor.dtype)
 
 
 class Call:
@@ -43,10 +48,7 @@ class Call:
     def settle(self) -> float:
         """Check the finished run, and return how long it took."""
         if self._checksum is not None and not math.isfinite(self._checksum[0]):
-            raise TrtVosError(
-                f"stage {self.stage.name} gave a non-finite result; `trt-vos validate` finds the "
-                "node, and `trt-vos build --precision fp32` avoids an fp16 overflow"
-            )
+            raise NonFinite(self.stage.name)
         return self._stopwatch.seconds()
 
 
@@ -59,8 +61,7 @@ class Workspace:
 
     def allocate(self, stage: Stage, tensor: Tensor, sizes: Mapping[str, int]) -> Buffer:
         shape = tuple(sizes[s] if isinstance(s, str) else s for s in stage.gpu_shape(tensor))
-        dtype = self.backend.float_type if tensor.dtype == "float" else np.dtype(tensor.dtype)
-        return self.device.allocate(shape, dtype)
+        return self.device.allocate(shape, dtype_on(self.backend, tensor))
 
     def bind(self, stage: Stage, given: Mapping[str, Buffer], **sizes: int) -> Call:
         """Tensors that `given` does not name get new buffers."""

@@ -11,3 +11,15 @@ class InputError(TrtVosError, ValueError):
     """A file, an argument or the installation is not what the command needs."""
 
     exit_status = 2
+
+
+class NonFinite(TrtVosError):
+    def __init__(self, stage: str) -> None:
+        super().__init__(stage)
+        self.stage = stage
+
+    def __str__(self) -> str:
+        return (
+            f"stage {self.stage} gave a non-finite result; `trt-vos validate` finds the node, "
+            "and `trt-vos build --precision fp32` avoids an fp16 overflow"
+        )

@@ -41,7 +41,7 @@ def session_options(threads: int = 0) -> Any:
     return options
 
 
-def cuda_session(model: str | bytes, gpu: int) -> Any:
+def cuda_session(model: Path | str | bytes, gpu: int) -> Any:
     session = ort.InferenceSession(model, session_options(), [(CUDA, {"device_id": gpu})])
     if CUDA not in session.get_providers():  # it falls back to the CPU with only a warning
         raise InputError("ONNX Runtime's CUDA provider did not load; run `pip install '.[cuda]'`")
@@ -49,14 +49,14 @@ def cuda_session(model: str | bytes, gpu: int) -> Any:
     return session
 
 
-def cuda_obstacle(probe: Path, gpu: int) -> str | None:
+def cuda_obstacle(probe: Path | bytes, gpu: int) -> str | None:
     """Why the CUDA provider cannot run the small graph `probe` here, or None if it can."""
     try:
         cuda.gpus()
         if CUDA not in ort.get_available_providers():
             return "this onnxruntime has no CUDA provider; `trt-vos doctor` says what to install"
         ort.preload_dlls()
-        cuda_session(str(probe), gpu)
+        cuda_session(probe, gpu)
     except (cuda.CudaError, InputError) as error:
         return str(error)
     return None

@@ -1,7 +1,7 @@
 """The reference that `build` stores: a tiny clip, and samples of every tensor of a PyTorch run.
 
-Its keys are `frames`, `mask`, and `<call>/<stage>/<in or out>/<tensor>`. Labels are kept whole,
-so that a replay can feed them back and one flipped pixel does not spread.
+Its keys are `frames`, `mask`, and `<call>/<stage>/<in or out>/<tensor>`. The results of discrete
+choices are kept whole, so that a replay can feed them back and one flipped choice does not spread.
 """
 
 from collections.abc import Iterator
@@ -12,8 +12,8 @@ import numpy as np
 
 from trt_vos.checks import scene
 from trt_vos.checks.functions import Arrays
-from trt_vos.checks.watching import Clip, Watched, exercise
-from trt_vos.engines.manifest import Manifest, Network, Stage
+from trt_vos.checks.watching import Clip, Step, Watched, exercise
+from trt_vos.engines.manifest import MARGIN, Manifest, Network, Stage
 from trt_vos.runtime.backends.contract import Backend
 
 _FRAMES, _SIZE, _SAMPLES = 3, (144, 256), 1024
@@ -25,19 +25,23 @@ def _sample(array: np.ndarray) -> np.ndarray:
     return flat[np.arange(min(_SAMPLES, flat.size), dtype=np.int64) * _STEP % flat.size]
 
 
-def samples(stage: Stage, inputs: Arrays, outputs: Arrays) -> Iterator[tuple[str, np.ndarray]]:
+def samples(step: Step) -> Iterator[tuple[str, np.ndarray]]:
     """What is kept of one call: each slot of the bank that it read, and all that it wrote."""
-    for name, array in inputs.items():
-        if stage.inputs[name].shape[0] in stage.bank_dims:
-            for slot, content in enumerate(array):
-                yield f"in/{name}, slot {slot} of the bank", _sample(content)
-    for name, array in results(stage, outputs).items():
-        yield f"out/{name}", array if name == "labels" else _sample(array)
+    for name, array in step.inputs.items():
+        for slot in range(step.filled.get(str(step.stage.inputs[name].shape[0]), 0)):
+            yield f"in/{name}, slot {slot} of the bank", _sample(array[slot])
+    for name, array in results(step.outputs).items():
+        yield f"out/{name}", array if name in decided(step.stage) else _sample(array)
 
 
-def results(stage: Stage, outputs: Arrays) -> Arrays:
+def decided(stage: Stage) -> set[str]:
+    """The outputs that a discrete choice decides."""
+    return {"logits", "pointer"} if MARGIN in stage.outputs else {"labels"}
+
+
+def results(outputs: Arrays) -> Arrays:
     """Without the merge's running values, which jump when one pixel changes hands."""
-    return {"labels": outputs["labels"]} if "labels" in stage.outputs else outputs
+    return {"labels": outputs["labels"]} if "labels" in outputs else outputs
 
 
 def drawn_clip(length: int = _FRAMES, size: tuple[int, int] = _SIZE) -> Clip:
@@ -49,9 +53,9 @@ def record(manifest: Manifest, network: Network, backend: Backend, clip: Clip) -
     kept: Arrays = {}
     calls = count()
 
-    def keep(stage: Stage, inputs: Arrays, outputs: Arrays) -> None:
-        prefix = f"{next(calls)}/{stage.name}"
-        kept.update((f"{prefix}/{key}", x) for key, x in samples(stage, inputs, outputs))
+    def keep(step: Step) -> None:
+        prefix = f"{next(calls)}/{step.stage.name}"
+        kept.update((f"{prefix}/{key}", x) for key, x in samples(step))
 
     exercise(manifest, network, Watched(backend, keep), clip)
     return kept

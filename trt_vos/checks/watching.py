@@ -7,15 +7,26 @@ import numpy as np
 
 from trt_vos.checks.functions import Arrays
 from trt_vos.engines.manifest import CHECKSUM, Manifest, Network, Stage
-from trt_vos.runtime.backends.contract import Backend, Buffer, Device, Launch, filled_part
+from trt_vos.runtime.backends.contract import Backend, Buffer, Device, Launch
 from trt_vos.runtime.engine import engine_over
 from trt_vos.runtime.pipeline import Encoder
 from trt_vos.runtime.prompter import Prompt, Prompter
 from trt_vos.runtime.tracker import Tracker
-from trt_vos.runtime.workspace import Workspace
+from trt_vos.runtime.workspace import Workspace, dtype_on
+
+
+@dataclass(frozen=True)
+class Step:
+    """One run of a stage."""
+
+    stage: Stage
+    inputs: Arrays  # with the bank's empty slots
+    filled: Mapping[str, int]
+    outputs: Arrays
+
 
 # It may return outputs that take the place of the stage's own.
-Watcher = Callable[[Stage, Arrays, Arrays], Arrays | None]
+Watcher = Callable[[Step], Arrays | None]
 
 
 @dataclass(frozen=True)
@@ -33,14 +44,41 @@ class Watched:
         run = self._inner.bind(device, stage, buffers)
 
         def launch(filled: Mapping[str, int]) -> None:
-            given = filled_part(stage, buffers, filled)
-            inputs = {name: device.read(buffer) for name, buffer in given.items()}
+            inputs = {name: device.read(buffers[name]) for name in stage.inputs}
             run(filled)
             outputs = {n: device.read(buffers[n]) for n in stage.outputs if n != CHECKSUM}
-            for name, array in (self._watcher(stage, inputs, outputs) or {}).items():
+            for name, array in (self._watcher(Step(stage, inputs, filled, outputs)) or {}).items():
                 device.write(buffers[name], array)
 
         return launch
+
+
+class Replayer:
+    """Runs steps again on another back end, from the same inputs."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend, self._device = backend, backend.open()
+        self._bound: dict[object, tuple[dict[str, Buffer], Launch]] = {}
+
+    def close(self) -> None:
+        self._device.close()
+
+    def run(self, step: Step) -> Arrays:
+        stage, device = step.stage, self._device
+        shapes = {name: x.shape for name, x in (step.inputs | step.outputs).items()}
+        key = stage.name, *shapes.values()
+        if key not in self._bound:
+            buffers = {
+                name: device.allocate(shapes.get(name, (1,)), dtype_on(self._backend, tensor))
+                for name, tensor in (stage.inputs | stage.outputs).items()
+            }
+            self._bound[key] = buffers, self._backend.bind(device, stage, buffers)
+        buffers, launch = self._bound[key]
+        with np.errstate(over="ignore"):
+            for name, array in step.inputs.items():
+                device.write(buffers[name], array)
+        launch(step.filled)
+        return {name: device.read(buffers[name]) for name in step.outputs}
 
 
 def track(

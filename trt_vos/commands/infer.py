@@ -103,13 +103,9 @@ def run(options: argparse.Namespace) -> int:
         frame=options.frame,
         start=options.start,
         end=options.end,
-        mask_kind=options.mask_kind,
-        void=not options.no_void,
-        max_objects=options.max_objects,
-        forward_only=options.forward_only,
-        products=shared.products(options),
         overwrite=options.overwrite,
         resume=options.resume,
+        **shared.tracking(options),
     )
     engine = Engine(options.engine, options.backend, device=options.device)
     job = Run(engine, request)

@@ -4,6 +4,7 @@ import argparse
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from trt_vos.runtime.engine import BACKENDS
 from trt_vos.runtime.media.masks import KINDS
@@ -60,5 +61,12 @@ def add_tracking(parser: argparse.ArgumentParser) -> None:
     add("--no-overlay", action="store_true", help="leave out overlay.mp4")
 
 
-def products(options: argparse.Namespace) -> Products:
-    return Products(not options.no_overlay, options.mattes, options.cutouts, options.coco)
+def tracking(options: argparse.Namespace) -> dict[str, Any]:
+    """The fields of a request that `add_tracking` sets."""
+    return {
+        "mask_kind": options.mask_kind,
+        "void": not options.no_void,
+        "max_objects": options.max_objects,
+        "forward_only": options.forward_only,
+        "products": Products(not options.no_overlay, options.mattes, options.cutouts, options.coco),
+    }

@@ -164,7 +164,7 @@ class Run:
             raise InputError(f"the video ends before frame {schedule.anchor}")
         return chain([first], frames), anchor if schedule.is_unprompted else None
 
-    def _track(self, folder: Path, go_on: Callable[[Ledger], bool]) -> dict[str, Any]:
+    def _track(self, folder: Path, go_on: Callable[[Ledger, Tracker], bool]) -> dict[str, Any]:
         source, schedule = self._source, self._schedule
         frames, unmarked = self._frames()
         found = self._discover(unmarked) if unmarked else None
@@ -206,9 +206,9 @@ class Run:
         return min(stops) - self._schedule.start if stops else None
 
     def execute(
-        self, *, show_progress: bool = False, on_frame: Callable[[int], object] = lambda _: None
+        self, *, show_progress: bool = False, on_frame: Callable[[Tracker], object] = lambda _: None
     ) -> dict[str, Any]:
-        """Track, and return what `run.json` holds. `on_frame` gets the count of frames done."""
+        """Track, and return what `run.json` holds."""
         request = self._request
         with claim(request.out, overwrite=request.overwrite, resume=request.resume) as folder:
             if finished := self._finished_run(folder):
@@ -216,12 +216,12 @@ class Run:
                 return finished | {"skipped": True}
             bar = None
 
-            def go_on(ledger: Ledger) -> bool:
+            def go_on(ledger: Ledger, tracker: Tracker) -> bool:
                 nonlocal bar
                 if bar is None:  # after the messages of the start
                     bar = progress_bar(self._expected_frames(), "frame", shown=show_progress)
                 bar.update(ledger.frames - bar.n)
-                on_frame(ledger.frames)
+                on_frame(tracker)
                 return not asked.is_set()
 
             try:

@@ -37,7 +37,7 @@ class Passes:
         schedule: Schedule,
         folder: Path,
         found: np.ndarray | None,
-        go_on: Callable[[Ledger], bool],
+        go_on: Callable[[Ledger, Tracker], bool],
     ) -> None:
         self._request, self._source, self._schedule = request, source, schedule
         self._found, self._go_on, self._state = found, go_on, folder / STATE
@@ -90,7 +90,7 @@ class Passes:
         )
         self.ledger.record(frame.index, labels, tracker.confidence)
         self.tracked += 1
-        self.is_stopped = not self._go_on(self.ledger)
+        self.is_stopped = not self._go_on(self.ledger, tracker)
         is_due = (
             self.tracked % _SAVE_FRAMES == 0 or time.monotonic() > self._saved_at + _SAVE_SECONDS
         )

@@ -1,0 +1,53 @@
+"""`trt-vos batch`."""
+
+import argparse
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+
+from trt_vos.commands import options as shared
+from trt_vos.commands.printing import print_json
+from trt_vos.jobs import batch, clips
+from trt_vos.jobs.request import Request
+from trt_vos.jobs.worker import Setup
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("clips", type=Path, help="a folder of clips, a DAVIS or YouTube-VOS folder, or a CSV list")
+    shared.add_engine(parser)
+    add("--out", type=Path, metavar="DIR", help="gets a folder for each clip; default: <clips>-vos")
+    add("--split", help="for DAVIS: a list in ImageSets, such as val")
+    add("--workers", type=shared.count(1, 100000), metavar="N", help="default: one for each GPU")
+    add("--ray", metavar="ADDRESS", help="run on this Ray cluster")
+    add("--overwrite", action="store_true", help="track finished clips again")
+    shared.add_tracking(parser)
+    shared.add_backend(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    out = options.out or Path(f"{options.clips.resolve().stem}-vos")
+    template = Request(
+        video="",
+        out=out,
+        overwrite=options.overwrite,
+        resume=not options.overwrite,
+        **shared.tracking(options),
+    )
+    results = batch.run(
+        Setup(options.engine, options.backend, options.device),
+        clips.find(options.clips, template, options.split),
+        out,
+        workers=options.workers,
+        ray_address=options.ray,
+    )
+    counts = Counter(result.status for result in results)
+    totals = {status: counts[status] for status in ("done", "skipped", "failed")}  # type: ignore[index]
+    if options.json:
+        print_json({**totals, "clips": [asdict(result) for result in results]})
+    else:
+        for result in results:
+            if result.error:
+                print(f"FAILED {result.clip}: {result.error}")
+        print(f"{out}:", ", ".join(f"{count} {status}" for status, count in totals.items()))
+    return int(counts["failed"] > 0)

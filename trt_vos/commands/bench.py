@@ -1,0 +1,102 @@
+"""`trt-vos bench`."""
+
+import argparse
+import logging
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from trt_vos.checks import scene
+from trt_vos.commands import options as shared
+from trt_vos.commands.printing import print_json, print_table
+from trt_vos.engines.folder import read_manifest
+from trt_vos.engines.manifest import MAX_SIDE
+from trt_vos.errors import InputError
+from trt_vos.jobs import timing
+from trt_vos.plugins import cuda
+from trt_vos.runtime.labels import check_size
+
+_log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    shared.add_engine(parser)
+    shared.add_sample(parser)
+    add("--objects", type=shared.count(1, 254), default=1, metavar="N", help="in the drawn clip")
+    add("--video-size", type=shared.size, default=(480, 854), metavar="HxW", help="of that clip")
+    add("--frames", type=shared.count(1, 10**6), metavar="N", help="to time (GPU 300, CPU 5)")
+    add("--warmup", type=shared.count(1, 10**4), metavar="N", help="frames before (GPU 50, CPU 7)")
+    add("--no-baseline", action="store_true", help="leave out the PyTorch run")
+    add("--checkpoint", type=Path, metavar="FILE", help="weights for the PyTorch run")
+    shared.add_backend(parser)
+
+
+def _print(result: dict[str, Any]) -> None:
+    print(result["engine"])
+    print(
+        f"{result['video']}, objects: {result['objects']}, frames timed: {result['frames']}, "
+        f"frames in the bank: {result['bank_frames']}\n"
+    )
+    rows = result["stages"] | {"whole frame, with I/O": result["frame"]}
+    print_table(
+        ("stage", "median ms", "p99 ms", "GFLOP"),
+        ([name, *(f"{x:.1f}" for x in row.values())] for name, row in rows.items()),
+    )
+    on_gpu = (
+        f", and {result['gpu_memory_mb']} MB in use on the GPU" if result["gpu_memory_mb"] else ""
+    )
+    print(
+        f"\n{result['fps']:.3g} frames a second: {result['share_of_limit']:.0%} of the limit set by "
+        f"{result['matrix_gflops']:.0f} GFLOP/s in one large product\n"
+        f"set-up and first frame: {result['set_up_seconds']:.1f} s; "
+        f"peak memory: {result['peak_memory_mb']} MB{on_gpu}"
+    )
+    if baseline := result["baseline"]:
+        print(
+            f"{baseline['name']}: {baseline['median_ms']:.1f} ms and {baseline['peak_memory_mb']} MB, "
+            f"so trt-vos is {result['speed_up']:.2f}x as fast"
+        )
+
+
+def run(options: argparse.Namespace) -> int:
+    read_manifest(options.engine)
+    if bool(options.video) != bool(options.mask):
+        raise InputError("--video and --mask go together")
+    check_size(*options.video_size, "--video-size")
+    if any(side % 2 or side < 64 for side in options.video_size):
+        raise InputError(f"each side of --video-size must be even, from 64 to {MAX_SIDE}")
+    try:
+        has_gpu = options.device != "cpu" and bool(cuda.gpus())
+    except cuda.CudaError:
+        has_gpu = False
+    warmup = options.warmup or (50 if has_gpu else 7)
+    frames = options.frames or (300 if has_gpu else 5)
+    with tempfile.TemporaryDirectory() as work:
+        if not options.video:
+            scene.write_clip(Path(work), warmup + frames, *options.video_size, options.objects)
+        video, mask = options.video or f"{work}/clip.mp4", options.mask or Path(work, "first.png")
+        trial = timing.Trial(
+            options.engine,
+            video,
+            mask,
+            warmup,
+            frames,
+            options.backend,
+            options.device,
+            options.checkpoint,
+        )
+        _log.info("timing %d frames, after %d to warm up", frames, warmup)
+        result = timing.isolated(timing.ours, trial) | {"baseline": None, "speed_up": None}
+        if not options.no_baseline and not find_spec("torch"):
+            _log.warning("there is no baseline, as PyTorch is not installed")
+        elif not options.no_baseline:
+            _log.info("timing PyTorch")
+            result["baseline"] = baseline = timing.isolated(timing.baseline, trial)
+            result["speed_up"] = round(baseline["median_ms"] / result["frame"]["median_ms"], 2)
+    if options.json:
+        print_json(result)
+    else:
+        _print(result)
+    return 0

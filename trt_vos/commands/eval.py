@@ -1,0 +1,59 @@
+"""`trt-vos eval`."""
+
+import argparse
+from pathlib import Path
+
+from trt_vos.checks import scores
+from trt_vos.commands import options as shared
+from trt_vos.commands.printing import print_json, print_table
+from trt_vos.errors import InputError, TrtVosError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--pred", type=Path, metavar="DIR", help="the masks to score; --engine writes them here")
+    add("--truth", type=Path, required=True, metavar="DIR", help="true masks, or a data set")
+    shared.add_engine(parser, required=False)
+    shared.add_backend(parser)
+    add("--split", help="with --engine and DAVIS: a list in ImageSets, such as val")
+    add("--partial", action="store_true", help="score only the clips and frames that --pred has")
+    add("--all-frames", action="store_true", help="count each clip's first and last frame too")
+
+
+def _track(options: argparse.Namespace) -> Path:
+    from trt_vos.jobs import batch, clips
+    from trt_vos.jobs.request import Request
+    from trt_vos.jobs.worker import Setup
+    from trt_vos.runtime.media.outputs import Products
+
+    if not clips.is_data_set(options.truth):
+        raise InputError("with --engine, --truth must hold JPEGImages and Annotations")
+    out = options.pred or Path(
+        f"{options.truth.resolve().name}-{options.engine.resolve().name}-vos"
+    )
+    template = Request("", out, products=Products(overlay=False), resume=True)
+    setup = Setup(options.engine, options.backend, options.device)
+    results = batch.run(setup, clips.find(options.truth, template, options.split), out)
+    if failed := [result for result in results if result.error]:
+        raise TrtVosError(f"{len(failed)} clips failed, first {failed[0].clip}: {failed[0].error}")
+    return out
+
+
+def run(options: argparse.Namespace) -> int:
+    if not (options.pred or options.engine):
+        raise InputError("pass --pred to score masks, or --engine to make them first")
+    found = scores.score_tree(
+        _track(options) if options.engine else options.pred,
+        options.truth,
+        partial=options.partial or bool(options.split),
+        skip_ends=not options.all_frames,
+    )
+    objects = [{"sequence": x.sequence, "id": x.id, **scores.overall([x])} for x in found]
+    total = scores.overall(found)
+    if options.json:
+        print_json({**total, "objects": objects})
+        return 0
+    rows = [*objects, {"sequence": "mean over objects", "id": len(found), **total}]
+    cells = ([f"{x:.1f}" if isinstance(x, float) else x for x in row.values()] for row in rows)
+    print_table(("sequence", "object", "J&F", "J", "F"), cells)
+    return 0

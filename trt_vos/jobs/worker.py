@@ -1,0 +1,64 @@
+"""A batch's worker: one loaded engine folder, and one clip after another."""
+
+import functools
+import logging
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from trt_vos.errors import TrtVosError
+from trt_vos.jobs.infer import Run
+from trt_vos.jobs.request import Request
+from trt_vos.runtime.engine import Engine
+
+
+@dataclass(frozen=True)
+class Setup:
+    engine: Path
+    backend: str = "auto"
+    device: str = "auto"
+    threads: int = 0
+
+
+@dataclass(frozen=True)
+class Result:
+    clip: str
+    status: Literal["done", "skipped", "failed"]
+    frames: int = 0
+    error: str | None = None
+    warnings: list[str] = field(default_factory=list)
+    ran_on: str | None = None
+
+
+class _Warnings(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.messages: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.messages.append(record.getMessage())
+
+
+@functools.cache
+def _engine(setup: Setup) -> Engine:
+    return Engine(setup.engine, setup.backend, device=setup.device, threads=setup.threads)
+
+
+def track(setup: Setup, request: Request) -> Result:
+    """An engine folder that does not load raises, as no clip can succeed; a clip's fault does not."""
+    engine, clip = _engine(setup), request.out.name
+    log, warnings = logging.getLogger("trt_vos"), _Warnings()
+    log.addHandler(warnings)
+    try:
+        report = Run(engine, request).execute()
+    except Exception as error:
+        cause = str(error) if isinstance(error, TrtVosError) else f"{type(error).__name__}: {error}"
+        return Result(clip, "failed", error=cause, warnings=warnings.messages)
+    finally:
+        log.removeHandler(warnings)
+    status: Literal["done", "skipped"] = "skipped" if report.get("skipped") else "done"
+    return Result(clip, status, report["frames"], None, warnings.messages, engine.description)
+
+
+def lost(request: Request) -> Result:
+    return Result(request.out.name, "failed", error="its worker died on every attempt")
