@@ -90,7 +90,8 @@ def _cpu_local(node: ir.Node, ops: Ops) -> ir.Value:
     tiles = math.ceil(height / onnx_bodies.TILE) * math.ceil(width / onnx_bodies.TILE)
     tile_bytes = 4 * heads * onnx_bodies.KEYS * (channels + onnx_bodies.QUERIES)
     batches = min(tiles, math.ceil(tiles * tile_bytes / _BATCH_BYTES), 32)
-    return onnx_bodies.BODIES[node.op_type](ops, *node.inputs, batches)
+    left, right = filter(None, node.inputs)
+    return onnx_bodies.BODIES[node.op_type](ops, left, right, batches)
 
 
 def _add_checksum(model: ir.Model) -> None:

@@ -99,7 +99,7 @@ def trace(definition: Definition) -> ir.Model:
         if least < most
     }
     varying = tuple(
-        {axis: sizes[size] for axis, size in enumerate(tensor.shape) if size in sizes}  # type: ignore[index]
+        {axis: sizes[size] for axis, size in enumerate(tensor.shape) if size in sizes}
         for tensor in definition.inputs.values()
     )
     with _quiet():

@@ -17,7 +17,9 @@ def attend(
         return tokens.reshape(1, -1, heads, tokens.shape[-1] // heads).transpose(1, 2)
 
     mask = None if filled is None else filled.reshape(1, 1, 1, -1)
-    result = functional.scaled_dot_product_attention(*map(by_head, (query, key, value)), mask)
+    result = functional.scaled_dot_product_attention(
+        by_head(query), by_head(key), by_head(value), mask
+    )
     return result.transpose(1, 2).reshape(*query.shape[:-1], value.shape[-1])
 
 

@@ -81,7 +81,7 @@ class Sam2Variant:
     takes_clicks: ClassVar[bool] = True
     recent_frames: ClassVar[int] = 6  # only so many ages have a learnt code
     sizes: ClassVar[list[Size]] = [(1024, 1024)]
-    fast_sizes: ClassVar[list[Size]] = [(512, 512)]
+    fast_sizes: ClassVar[list[Size]] = [(640, 640)]
     side_rule: ClassVar[tuple[int, int]] = (32, 0)
     verified: ClassVar[str] = "trained weights on real video"
 

@@ -15,6 +15,11 @@ def driver() -> Any:
 def call(name: str, *arguments: Any) -> Any:
     """Call a driver function and return its result, if it has one."""
     status, *results = getattr(driver(), name)(*arguments)
+    if status == driver().CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        raise CudaError(
+            "the GPU is out of memory; track fewer objects, or build with a smaller --size "
+            "or --memory-frames"
+        )
     if status != driver().CUresult.CUDA_SUCCESS:
         raise CudaError(f"{name} failed with {status.name}")
     return results[0] if results else None

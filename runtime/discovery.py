@@ -1,4 +1,4 @@
-"""Finds a frame's most prominent objects, by clicking on a grid and ranking what comes back."""
+"""Finds a frame's most prominent objects, by clicking all over it and ranking what comes back."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from PIL import Image, ImageFilter
 from trt_vos.runtime.mattes import upsample
 from trt_vos.runtime.prompter import Prompt, Prompter, stability
 
-_GRID = 8
+_CLICKS = 80
 _LEAST_QUALITY, _LEAST_STABILITY = 0.7, 0.8
 _LEAST_AREA, _MOST_AREA = 0.002, 0.6  # shares of the frame
 _MOST_BORDER = 0.2  # of an outline on the frame's edge; sky, floor and walls have more
@@ -31,8 +31,10 @@ def _prominence(mask: np.ndarray, colours: np.ndarray) -> float:
     if not _LEAST_AREA <= mask.mean() <= _MOST_AREA:
         return 0.0
     rows, columns = np.nonzero(mask)
-    border = sum(int(edge.sum()) for edge in (mask[0], mask[-1], mask[:, 0], mask[:, -1]))
-    on_border = border / (2 * (np.ptp(rows) + np.ptp(columns) + 2))
+    strip = max(1, len(mask) // 24)
+    sides = (mask[:strip], mask[-strip:], mask.T[:strip], mask.T[-strip:])
+    contacts = [int(side.any(0).sum()) for side in sides]
+    on_border = sum(contacts) / (2 * (np.ptp(rows) + np.ptp(columns) + 2))
     if on_border > _MOST_BORDER:
         return 0.0
     inside = np.bincount(colours[mask], minlength=512) / len(rows)
@@ -42,20 +44,25 @@ def _prominence(mask: np.ndarray, colours: np.ndarray) -> float:
         contrast *= 1 - np.minimum(inside, outside).sum()
     offset = np.hypot(rows.mean() / mask.shape[0] - 0.5, columns.mean() / mask.shape[1] - 0.5)
     return float(
-        mask.mean() ** 0.5 * contrast * np.exp(-((offset / 0.4) ** 2)) * (1 - 3 * on_border)
+        mask.mean() ** 0.5
+        * contrast
+        * np.exp(-((offset / 0.4) ** 2))
+        * 0.6 ** np.count_nonzero(contacts)
     )
+
+
+def _clicks() -> np.ndarray:
+    """Places from 0 to 1 on a sunflower's spiral, which is densest where subjects usually are."""
+    number = np.arange(_CLICKS) + 0.5
+    radius, angle = 0.52 * (number / _CLICKS) ** 0.8, number * np.pi * (3 - 5**0.5)
+    return (0.5 + radius[:, None] * np.stack([np.cos(angle), np.sin(angle)], 1)).clip(0.05, 0.95)
 
 
 def _candidates(prompter: Prompter, rgb: np.ndarray) -> Iterator[_Candidate]:
     height, width = prompter.size
     colours = None
-    for row, column in np.ndindex(_GRID, _GRID):
-        # Shifting each row and column a little lets the grid hit thin things too.
-        x, y = (
-            (column + (row * 3 % _GRID + 0.5) / _GRID),
-            (row + (column * 3 % _GRID + 0.5) / _GRID),
-        )
-        maps, scores = prompter.candidates(Prompt(1, [(x * width / _GRID, y * height / _GRID)]))
+    for x, y in _clicks():
+        maps, scores = prompter.candidates(Prompt(1, [(x * width, y * height)]))
         if colours is None:
             small = np.asarray(Image.fromarray(rgb).resize(maps.shape[:0:-1], Image.Resampling.BOX))
             colours = (small >> 5) @ np.array([64, 8, 1])

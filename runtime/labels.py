@@ -21,7 +21,7 @@ def check_frame(rgb: np.ndarray) -> None:
             f"{rgb.dtype} {list(rgb.shape)}" if isinstance(rgb, np.ndarray) else type(rgb).__name__
         )
         raise InputError(f"a frame must be a uint8 array [H, W, 3] of RGB, not {found}")
-    check_size(*rgb.shape[:2], "the frame")
+    check_size(rgb.shape[0], rgb.shape[1], "the frame")
 
 
 def areas(labels: np.ndarray) -> np.ndarray:

@@ -51,7 +51,7 @@ def tokens(prompt: Prompt, height: int, width: int) -> tuple[np.ndarray, np.ndar
     outside = _numbers(prompt.negative_points, 2, f"{name}: each negative point")
     corners = _numbers([] if prompt.box is None else [prompt.box], 4, f"{name}: the box")
     clicks = np.concatenate([inside, outside])
-    if not 0 < len(clicks) + len(corners) or len(clicks) > MAX_POINTS:
+    if not len(clicks) + len(corners) > 0 or len(clicks) > MAX_POINTS:
         raise InputError(f"{name} needs a box or from 1 to {MAX_POINTS} points")
     for x, y in clicks:
         if not (0 <= x <= width and 0 <= y <= height):
@@ -69,7 +69,7 @@ def tokens(prompt: Prompt, height: int, width: int) -> tuple[np.ndarray, np.ndar
 
 def stability(logits: np.ndarray, margin: float) -> float:
     """How little a mask changes when its threshold moves."""
-    return np.count_nonzero(logits > margin) / max(1, np.count_nonzero(logits > -margin))
+    return int((logits > margin).sum()) / max(1, int((logits > -margin).sum()))
 
 
 class Prompter:
@@ -96,7 +96,9 @@ class Prompter:
         device.upload(call["use_hint"], np.array([current is not None]))
         if current is not None:
             image = Image.fromarray(current.astype(np.float32))
-            coverage = np.asarray(image.resize(call["hint"].shape[::-1], Image.Resampling.BILINEAR))
+            coverage = np.asarray(
+                image.resize(list(call["hint"].shape[::-1]), Image.Resampling.BILINEAR)
+            )
             device.upload(call["hint"], (2 * coverage - 1) * _HINT_LOGIT)
         call.run()
         logits, scores = device.download(call["logits"]), device.download(call["scores"])

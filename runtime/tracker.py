@@ -126,7 +126,7 @@ class Tracker:
             refined = own if prompt.box is None and own.any() else None
             if refined is None and prompt.box is None and not len(prompt.points):
                 raise InputError(
-                    f"object {prompt.id} is not on this frame, so it needs a box or a positive point"
+                    f"object {prompt.id} is not on this frame, so give a box or positive point"
                 )
             masks[prompt.id] = prompter.logits(prompt, refined) > 0
         marked = np.zeros_like(current)
@@ -147,7 +147,7 @@ class Tracker:
             given = ids_in(mask)
             if lost := set(clicked_ids) - set(given):
                 raise InputError(
-                    f"the prompt for object {min(lost)} selects nothing of its own; move or add points"
+                    f"the prompt for object {min(lost)} selects nothing; move or add points"
                 )
         return np.where((mask > 0) | np.isin(labels, given), mask, labels), given
 
@@ -157,7 +157,7 @@ class Tracker:
         """Track into the next frame, uint8 [H, W, 3], and return its labels, uint8 [H, W].
 
         Each id in `mask` [H, W] or in `prompts` is added or corrected. The other objects keep
-        their memory, and their pixels outside the new masks. Bad input leaves the tracker as it was.
+        their memory, and their pixels outside the new masks. Bad input changes nothing.
         """
         self._enter()
         check_frame(rgb)

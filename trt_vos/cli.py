@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from trt_vos import __version__
 from trt_vos.errors import InputError, TrtVosError
+from trt_vos.plugins.cuda import CudaError
 from trt_vos.progress import logging_to_stderr
 
 # Each command's summary, and the extra that holds what it imports.
@@ -53,6 +54,8 @@ def _parse(arguments: Sequence[str], chosen: str | None) -> argparse.Namespace:
 def _explained(error: Exception, command: str | None) -> TrtVosError:
     if isinstance(error, TrtVosError):
         return error
+    if isinstance(error, CudaError):
+        return TrtVosError(str(error))
     if isinstance(error, ModuleNotFoundError) and command and (extra := _COMMANDS[command][1]):
         return InputError(f"{command} needs {error.name}; run `pip install '.[{extra}]'`")
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):

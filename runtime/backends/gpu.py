@@ -14,7 +14,7 @@ from trt_vos.runtime.backends.contract import Buffer
 
 @functools.cache
 def _primary_context(gpu: int) -> Any:
-    """Kept for the life of the process, as TensorRT's engines and the plugins' kernels are in it."""
+    """Kept for good, as TensorRT's engines and the plugins' kernels live in it."""
     cuda.call("cuInit", 0)
     return cuda.call("cuDevicePrimaryCtxRetain", cuda.call("cuDeviceGet", gpu))
 
@@ -74,7 +74,9 @@ class GpuDevice:
         if key not in self._pinned:
             address = int(self._own("cuMemHostAlloc", "cuMemFreeHost", buffer.nbytes, 0))
             memory = (ctypes.c_byte * buffer.nbytes).from_address(address)
-            self._pinned[key] = np.frombuffer(memory, buffer.dtype).reshape(buffer.shape)
+            self._pinned[key] = np.frombuffer(memoryview(memory), buffer.dtype).reshape(
+                buffer.shape
+            )
         return self._pinned[key]
 
     def _send(self, buffer: Buffer, array: np.ndarray) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from fractions import Fraction
+from typing import Any
 
 import av
 import numpy as np
@@ -43,7 +44,6 @@ class Decoder:
         self._converter = VideoReformatter()
 
     def pictures(self) -> Iterator[av.VideoFrame]:
-        packet: av.Packet | None
         try:
             for packet in self.container.demux():
                 if packet.pts is not None and packet.time_base:
@@ -55,7 +55,7 @@ class Decoder:
             self.bad_packets += 1
         yield from self._decode(None)
 
-    def _decode(self, packet: av.Packet | None) -> list[av.VideoFrame]:
+    def _decode(self, packet: Any) -> list[av.VideoFrame]:
         try:
             if packet is None or not packet.is_corrupt:
                 return self.stream.codec_context.decode(packet)
@@ -67,10 +67,10 @@ class Decoder:
     def is_cut_short(self) -> bool:
         """Whether the container promised more than it gave, once all of it has been read."""
         entries = self.stream.index_entries
-        if len(entries) and 0 < self.container.size < entries[-1].pos + entries[-1].size:
+        if len(entries) and 0 < (self.container.size or 0) < entries[-1].pos + entries[-1].size:
             return True
         promised = (self.container.duration or 0) / av.time_base
-        return self._reached > 0 and promised - self._reached > max(0.1, 2 / self.rate)
+        return self._reached > 0 and promised - self._reached > max(0.1, 2 / float(self.rate))
 
     def rgb(self, frame: av.VideoFrame, coded_size: tuple[int, int]) -> np.ndarray:
         """A frame of another size, as streams can send, is scaled to `coded_size`."""

@@ -54,7 +54,7 @@ def _centres(labels: np.ndarray) -> dict[int, tuple[int, int]]:
 
 def _plane(frame: av.VideoFrame, number: int) -> np.ndarray:
     plane = frame.planes[number]
-    rows = np.frombuffer(memoryview(plane), np.uint8).reshape(-1, plane.line_size)  # type: ignore[arg-type]
+    rows = np.frombuffer(memoryview(plane), np.uint8).reshape(-1, plane.line_size)
     return rows[: plane.height, : plane.width]
 
 

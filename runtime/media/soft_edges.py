@@ -63,7 +63,7 @@ def flatten_colours(rgb: np.ndarray) -> np.ndarray | None:
     for colour in colours:
         difference = np.abs(pixels - colour.astype(np.int16))
         largest = difference.max(2)
-        exact += np.count_nonzero(largest <= 10)
+        exact += int(np.count_nonzero(largest <= 10))
         # A blend of two colours can resemble a third, so only colours that are nearby compete.
         nearby = _extremes(largest <= _SAME_COLOUR // 2)[0]
         for _ in range(4):

@@ -69,7 +69,9 @@ def _product_folder(folder: Path, like: Manifest, side: int, is_half: bool) -> M
     )
     ir.save(ir.Model(graph, ir_version=10), folder / "product.onnx")
     square = Tensor([side, side], "float")
-    stage = Stage("product-square", {"left": square}, {"result": square}, *["product.onnx"] * 2)
+    stage = Stage(
+        "product-square", {"left": square}, {"result": square}, "product.onnx", "product.onnx"
+    )
     network = Network(side, side, "bicubic", {"product": stage}, False)
     return Manifest(
         "", like.family, True, like.precision, Memory(0, 0, 0), [network], target=like.target

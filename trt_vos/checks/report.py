@@ -36,9 +36,8 @@ class Finding:
 
 
 def label_error(found: np.ndarray, expected: np.ndarray) -> float:
-    return np.count_nonzero(found != expected) / max(
-        np.count_nonzero(found | expected), found.size / 20
-    )
+    of_objects = int(np.count_nonzero(found | expected))
+    return int(np.count_nonzero(found != expected)) / max(of_objects, found.size / 20)
 
 
 def _largest_error(found: np.ndarray, expected: np.ndarray) -> float:

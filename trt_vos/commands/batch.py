@@ -42,7 +42,7 @@ def run(options: argparse.Namespace) -> int:
         ray_address=options.ray,
     )
     counts = Counter(result.status for result in results)
-    totals = {status: counts[status] for status in ("done", "skipped", "failed")}  # type: ignore[index]
+    totals = {status: counts[status] for status in ("done", "skipped", "failed")}
     if options.json:
         print_json({**totals, "clips": [asdict(result) for result in results]})
     else:

@@ -48,15 +48,15 @@ def _print(result: dict[str, Any]) -> None:
         f", and {result['gpu_memory_mb']} MB in use on the GPU" if result["gpu_memory_mb"] else ""
     )
     print(
-        f"\n{result['fps']:.3g} frames a second: {result['share_of_limit']:.0%} of the limit set by "
-        f"{result['matrix_gflops']:.0f} GFLOP/s in one large product\n"
+        f"\n{result['fps']:.3g} frames a second: {result['share_of_limit']:.0%} of the limit "
+        f"set by {result['matrix_gflops']:.0f} GFLOP/s in one large product\n"
         f"set-up and first frame: {result['set_up_seconds']:.1f} s; "
         f"peak memory: {result['peak_memory_mb']} MB{on_gpu}"
     )
     if baseline := result["baseline"]:
         print(
-            f"{baseline['name']}: {baseline['median_ms']:.1f} ms and {baseline['peak_memory_mb']} MB, "
-            f"so trt-vos is {result['speed_up']:.2f}x as fast"
+            f"{baseline['name']}: {baseline['median_ms']:.1f} ms and "
+            f"{baseline['peak_memory_mb']} MB, so trt-vos is {result['speed_up']:.2f}x as fast"
         )
 
 
@@ -64,7 +64,8 @@ def run(options: argparse.Namespace) -> int:
     read_manifest(options.engine)
     if bool(options.video) != bool(options.mask):
         raise InputError("--video and --mask go together")
-    check_size(*options.video_size, "--video-size")
+    height, width = options.video_size
+    check_size(height, width, "--video-size")
     if any(side % 2 or side < 64 for side in options.video_size):
         raise InputError(f"each side of --video-size must be even, from 64 to {MAX_SIDE}")
     try:
@@ -75,7 +76,7 @@ def run(options: argparse.Namespace) -> int:
     frames = options.frames or (300 if has_gpu else 5)
     with tempfile.TemporaryDirectory() as work:
         if not options.video:
-            scene.write_clip(Path(work), warmup + frames, *options.video_size, options.objects)
+            scene.write_clip(Path(work), warmup + frames, height, width, options.objects)
         video, mask = options.video or f"{work}/clip.mp4", options.mask or Path(work, "first.png")
         trial = timing.Trial(
             options.engine,
@@ -88,7 +89,8 @@ def run(options: argparse.Namespace) -> int:
             options.checkpoint,
         )
         _log.info("timing %d frames, after %d to warm up", frames, warmup)
-        result = timing.isolated(timing.ours, trial) | {"baseline": None, "speed_up": None}
+        result = timing.isolated(timing.ours, trial)
+        result.update(baseline=None, speed_up=None)
         if not options.no_baseline and not find_spec("torch"):
             _log.warning("there is no baseline, as PyTorch is not installed")
         elif not options.no_baseline:

@@ -9,9 +9,17 @@ from trt_vos.errors import InputError
 from trt_vos.model.variants import DEFAULT, VARIANTS
 from trt_vos.plugins.tensorrt_api import ONNX, RTX, TENSORRT
 
-_EXPORT_OPTIONS = (
-    "model checkpoint size preset precision memory_gap memory_frames random_weights no_prompter"
-).split()
+_EXPORT_OPTIONS = [
+    "model",
+    "checkpoint",
+    "size",
+    "preset",
+    "precision",
+    "memory_gap",
+    "memory_frames",
+    "random_weights",
+    "no_prompter",
+]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

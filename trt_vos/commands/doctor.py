@@ -82,9 +82,11 @@ def _onnxruntime(has_gpu: bool) -> Iterator[Item]:
     else:
         yield Item("ONNX Runtime wheel", "problem", f"{listed}; there must be one", reinstall)
     try:
-        from trt_vos.runtime.backends.onnxruntime import CPU, CUDA, cuda_obstacle, ort
+        import onnxruntime
 
-        ort.InferenceSession(_PROBE, providers=[CPU])
+        from trt_vos.runtime.backends.onnxruntime import CPU, CUDA, cuda_obstacle
+
+        onnxruntime.InferenceSession(_PROBE, providers=[CPU])
     except (ImportError, AttributeError, OSError) as error:
         yield Item("provider in use", "problem", f"ONNX Runtime does not load: {error}", reinstall)
         return

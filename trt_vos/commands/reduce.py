@@ -21,6 +21,7 @@ from trt_vos.commands.printing import print_json
 from trt_vos.commands.sample import read_sample
 from trt_vos.engines.builder import load_builder
 from trt_vos.engines.folder import read_manifest, select_stages, verify
+from trt_vos.engines.manifest import Stage
 from trt_vos.errors import InputError, NonFinite
 from trt_vos.plugins import tensorrt_api
 from trt_vos.runtime.backends.onnxruntime import OnnxRuntimeBackend
@@ -69,7 +70,7 @@ def _stage_cases(options: argparse.Namespace) -> Iterator[_Case]:
     chosen = {stage.name for stage in select_stages(manifest, options.stage)}
     clip = read_sample(options, options.frames) or stored.drawn_clip()
     with tempfile.TemporaryDirectory() as spool:
-        runs = []
+        runs: list[tuple[Stage, Path]] = []
 
         def keep(step: Step) -> None:
             if step.stage.name in chosen:

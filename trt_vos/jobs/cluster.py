@@ -1,4 +1,4 @@
-"""A batch on Ray: one actor for each GPU. Ray places them, restarts them and retries their clips."""
+"""A batch on Ray: one actor for each GPU. Ray places and restarts them, and retries clips."""
 
 import logging
 from collections.abc import Iterator, Sequence

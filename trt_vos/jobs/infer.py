@@ -70,9 +70,9 @@ class Run:
             )
         if source.is_live and request.resume:
             raise InputError("a camera or stream cannot be read again, so it cannot --resume")
-        if source.is_live and schedule.anchor > schedule.start:
-            if schedule.is_unprompted or not request.forward_only:
-                raise InputError("a stream cannot be tracked backward; use --start, not --frame")
+        rereads = schedule.is_unprompted or not request.forward_only
+        if source.is_live and schedule.anchor > schedule.start and rereads:
+            raise InputError("a stream cannot be tracked backward; use --start, not --frame")
         settings = [asdict(request.products), request.forward_only, request.max_objects]
         self._fingerprints = {
             "video": source.fingerprint(),

@@ -46,7 +46,7 @@ class Passes:
         self._outputs = Outputs(folder, request.products, ids)
         self._goes_back = schedule.anchor > schedule.start and not request.forward_only
         first = schedule.anchor if self._goes_back else schedule.start
-        self.ledger = Ledger(first, first, *({str(x): [] for x in ids} for _ in range(2)))
+        self.ledger = Ledger(first, first, {str(x): [] for x in ids}, {str(x): [] for x in ids})
         self.tracked = 0  # frames, in this process
         self.seconds: Counter[str] = Counter()
         self.is_stopped = False

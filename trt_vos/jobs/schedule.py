@@ -141,7 +141,9 @@ class Schedule:
                 marks.masks.clear()
             for object_id in [] if mask is None else ids_in(mask):
                 tracked.add(object_id)
-                self.first_marks.setdefault(object_id, (index, int((mask == object_id).sum())))
+                self.first_marks.setdefault(
+                    object_id, (index, int(np.count_nonzero(mask == object_id)))
+                )
             marks.prompts = _joined(marks.prompts, where)
             for prompt in marks.prompts:
                 tokens(prompt, *self._source.size)

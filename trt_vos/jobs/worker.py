@@ -45,7 +45,7 @@ def _engine(setup: Setup) -> Engine:
 
 
 def track(setup: Setup, request: Request) -> Result:
-    """An engine folder that does not load raises, as no clip can succeed; a clip's fault does not."""
+    """A clip's fault is a result. An engine folder that does not load raises."""
     engine, clip = _engine(setup), request.out.name
     log, warnings = logging.getLogger("trt_vos"), _Warnings()
     log.addHandler(warnings)

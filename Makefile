@@ -1,0 +1,69 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --disable-pip-version-check --quiet
+TRT_VOS := $(BIN)/trt-vos
+# TENSORRT=1 adds NVIDIA's `tensorrt` and the CUDA libraries. It is the default beside a GPU.
+TENSORRT ?= $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),1,0)
+BUILD_FLAGS = $(if $(MODEL),--model '$(MODEL)') $(if $(CHECKPOINT),--checkpoint '$(CHECKPOINT)') \
+	$(if $(SIZE),--size $(SIZE)) $(if $(PRESET),--preset '$(PRESET)')
+DEMO := build/demo
+DEMO_CLIP := --video $(DEMO)/clip.mp4 --mask $(DEMO)/first.png --overwrite
+
+.PHONY: engines demo demo-plugins test test-all lint bench
+
+engines: .venv/.tools
+	$(TRT_VOS) build $(BUILD_FLAGS)
+
+demo: $(DEMO)/clip.mp4
+	$(TRT_VOS) build $(BUILD_FLAGS) --json > $(DEMO)/build.json
+	$(TRT_VOS) infer $(DEMO_CLIP) --out $(DEMO)/result --engine "$$($(BIN)/python -c \
+		'import json; print(json.load(open("$(DEMO)/build.json"))["folder"])')"
+	@echo "Open $(DEMO)/result/overlay.mp4"
+
+demo-plugins: $(DEMO)/clip.mp4
+	$(TRT_VOS) build --model swinb-aotv3 --random-weights --no-prompter --size 480x848 \
+		--out $(DEMO)/swinb-aotv3-random
+	$(TRT_VOS) inspect --engine $(DEMO)/swinb-aotv3-random
+	$(TRT_VOS) infer $(DEMO_CLIP) --end 3 --out $(DEMO)/random-result \
+		--engine $(DEMO)/swinb-aotv3-random
+
+test: .venv/.tests
+	$(BIN)/pytest -m 'not slow'
+
+test-all: .venv/.tests
+	$(BIN)/pytest
+
+# mypy and import-linter do not follow `package-dir`, so they get links in the installed layout.
+lint: .venv/.tests
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/mirror && mkdir -p build/mirror/trt_vos
+	for path in trt_vos/* engines export model plugins runtime; do \
+		ln -s "../../../$$path" build/mirror/trt_vos/; done
+	cd build/mirror && ../../$(BIN)/mypy --config-file ../../pyproject.toml \
+		--cache-dir ../../.mypy_cache -p trt_vos
+	cd build/mirror && ../../$(BIN)/lint-imports --no-cache ../../pyproject.toml
+
+bench: .venv/.tools
+	$(BIN)/python benchmarks/models.py
+	$(BIN)/python benchmarks/host.py
+	$(BIN)/python benchmarks/local_attention.py
+
+$(DEMO)/clip.mp4: .venv/.tools
+	$(BIN)/python -m trt_vos.checks.scene $(DEMO)
+
+.venv/.tools: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "trt-vos needs Python 3.11 or later; set PYTHON=")'
+	$(PYTHON) -m venv .venv
+	@echo "Installing into .venv; this takes a few minutes, once."
+	$(PIP) -c constraints.txt -e '.[build,rtx$(if $(filter 1,$(TENSORRT)),$(COMMA)tensorrt$(COMMA)cuda)]'
+	touch $@
+
+.venv/.tests: .venv/.tools
+	$(PIP) -c constraints.txt -e '.[dev,ray]'
+	if [ "$$(uname -sm)" = "Linux x86_64" ]; then for version in 10.16.1.11 11.4.0.106; do \
+		$(PIP) --no-deps --upgrade --target ".venv/tensorrt-$${version%%.*}-bindings" \
+		"tensorrt-cu13-bindings==$$version" || exit; done; fi
+	touch $@
+
+COMMA := ,

@@ -1,0 +1,120 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support import references
+from support.running import Cli
+from trt_vos.checks import scene
+from trt_vos.cli import main
+from trt_vos.plugins import cuda, tensorrt_api
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        try:
+            cuda.gpus()
+        except cuda.CudaError as error:
+            pytest.skip(f"needs a GPU: {error}")
+
+
+class Builds:
+    """Engine folders that all tests share. `build` redoes one only when its code has changed."""
+
+    def __init__(self, root):
+        self.root = root
+        self._ready = {}
+
+    def checkpoint(self, model):
+        path = self.root / f"{model}.pth"
+        if not path.exists():
+            references.save_checkpoint(model, path)
+        return path
+
+    def folder(self, name, *arguments):
+        if name not in self._ready:
+            from trt_vos.jobs import exporting
+
+            out = self.root / name
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setattr(exporting, "_PROMPTER_SIZE", (256, 256))
+                patch.setenv("TRT_VOS_CACHE", str(self.root / "cache"))
+                assert main(["build", *map(str, arguments), "--out", str(out), "--debug"]) == 0
+            self._ready[name] = out
+        return self._ready[name]
+
+    def reference(self, model):
+        """The model with the weights, size and gap of its reference files."""
+        case = references.load(model)
+        arguments = ["--checkpoint", self.checkpoint(model), "--memory-gap", case["long_term_gap"]]
+        arguments += ["--size", f"{case['height']}x{case['width']}"]
+        return self.folder(model, *arguments, *([] if model == "deaott" else ["--no-prompter"]))
+
+
+@pytest.fixture(scope="session")
+def builds(request):
+    return Builds(request.config.cache.mkdir("builds"))
+
+
+@pytest.fixture(scope="session")
+def sam2(builds):
+    return builds.folder("sam2-small-input", "--size", "256x256")
+
+
+@pytest.fixture(scope="session")
+def sam2_default(builds):
+    return builds.folder("sam2-default")
+
+
+@pytest.fixture(scope="session")
+def deaott(builds):
+    return builds.reference("deaott")
+
+
+@pytest.fixture(scope="session")
+def swinb(builds):
+    return builds.reference("swinb-aotv3")
+
+
+@pytest.fixture(params=["sam2", "deaott"])
+def either_family(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def rtx():
+    if not tensorrt_api.is_installed(tensorrt_api.RTX):
+        pytest.skip("tensorrt-rtx is not installed")
+    return tensorrt_api.load(tensorrt_api.RTX)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(os.environ.get("TRT_VOS_TEST_DATA", Path(__file__).parents[2] / "shared"))
+    if not (folder / "clips").is_dir():
+        pytest.skip(f"no real clips: {folder}/clips is absent (set TRT_VOS_TEST_DATA)")
+    return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def fish(tmp_path_factory):
+    """A folder with clip.mp4, of 6 frames of 256x144 and two objects, and first.png."""
+    folder = tmp_path_factory.mktemp("fish")
+    scene.write_clip(folder, 6, 144, 256, 2)
+    return folder
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Cli(capsys)

@@ -1,0 +1,163 @@
+import json
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from PIL import Image
+
+from support.running import COMMAND, drawn, masks_in
+from trt_vos import InputError
+from trt_vos.checks import scene
+from trt_vos.jobs import clips
+from trt_vos.jobs.request import Request
+from trt_vos.runtime.media.images import write_labels
+
+TEMPLATE = Request("", Path("out"))
+
+
+def clip_folder(folder, frames, count=3):
+    scene.write_clip(folder, frames, 144, 256, 1)
+    for number in range(count):
+        shutil.copy(folder / "clip.mp4", folder / f"good {number}.mp4")
+        shutil.copy(folder / "first.png", folder / f"good {number}.png")
+    (folder / "clip.mp4").rename(folder / "corrupt.mp4").write_bytes(b"no video")
+    return folder
+
+
+def statuses(summary):
+    return {clip["clip"]: clip["status"] for clip in summary["clips"]}
+
+
+def test_a_batch_goes_past_a_bad_clip_and_skips_finished_ones(sam2, cli):
+    arguments = ("batch", clip_folder(Path("clips"), 3, count=2), "--engine", sam2)
+    first = cli.json(*arguments, "--workers", 2, status=1)
+    assert statuses(first) == {"corrupt": "failed", "good 0": "done", "good 1": "done"}
+    assert len(masks_in("clips-vos/good 1")) == 3
+    assert "0 done, 2 skipped, 1 failed" in cli(*arguments, status=1)
+    assert "FAILED corrupt: cannot read" in cli.out
+
+
+@pytest.mark.parametrize("resolution", ["480p", ""])
+def test_a_data_set_is_run_from_first_appearances_and_scored(resolution, sam2, cli):
+    frames, truth = drawn(5)
+    truth[0] = truth[0] * (truth[0] == 1)
+    for index, (rgb, labels) in enumerate(zip(frames, truth, strict=True)):
+        images, masks = (Path("set", x, resolution, "fish") for x in ("JPEGImages", "Annotations"))
+        images.mkdir(parents=True, exist_ok=True)
+        masks.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(rgb).save(images / f"{5 * index:05d}.jpg", quality=95)
+        write_labels(masks / f"{5 * index:05d}.png", labels)
+    scores = cli.json("eval", "--engine", sam2, "--truth", "set", "--pred", "out")
+    assert len(scores["objects"]) == 2
+    assert 80 < scores["j"] < 99, "100 would mean that the truth was given as prompts"
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ('video,mask,start\n"a, é.mp4",m/a.png,3\nb.mov,,\n', "utf-8"),
+        (
+            "sep=;\r\nVideo;Mask;Start;Notes\r\na, é.mp4;m\\a.png;3,0;x\r\n;;;\r\nb.mov;;;\r\n",
+            "cp1252",
+        ),
+        ("My clips\n\n start \tMask file\tVideo path\n3\tm/a.png\ta, é.mp4\n\t\tb.mov", "utf-16"),
+        ('clip,mask,start\r"a, é.mp4", m/a.png, 3\rb.mov\r', "utf-8-sig"),
+    ],
+)
+def test_a_list_reads_as_spreadsheets_save_it(text, encoding, tmp_path):
+    (tmp_path / "list.csv").write_bytes(text.encode(encoding))
+    found = [
+        (x.video, x.mask, x.start, x.out.name) for x in clips.find(tmp_path / "list.csv", TEMPLATE)
+    ]
+    assert found == [
+        (str(tmp_path / "a, é.mp4"), tmp_path / "m/a.png", "3", "a, é"),
+        (str(tmp_path / "b.mov"), None, None, "b"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a.mp4,a.png", "header"),
+        ("video\nx/a.mp4\ny/A.mov", "2 clips are named a"),
+        ("video,name\na.mp4,../up", "cannot name a folder"),
+        ("video,mask\n,a.png", "line 2 names no video"),
+    ],
+)
+def test_a_faulty_list_is_refused(text, message, tmp_path):
+    (tmp_path / "list.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        clips.find(tmp_path / "list.csv", TEMPLATE)
+
+
+@pytest.fixture
+def ray_cluster(tmp_path, monkeypatch):
+    """A real cluster on the loopback address that contacts nothing else."""
+    # Ray asks the clouds' metadata servers, even with statistics off, unless this file exists.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_USAGE_STATS_REPORT_URL", "")  # for the report that statistics are off
+    # Without this, it finds its own address by routing towards a public DNS server.
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    import ray
+
+    assert not ray._private.ray_constants.ENABLE_RAY_CLUSTER
+    resources = {
+        "num_cpus": 2,
+        "num_gpus": 0,
+        "resources": {"TPU": 0},
+        "object_store_memory": 80 << 20,
+    }
+    address = ray.init("local", include_dashboard=False, **resources).address_info["gcs_address"]
+    try:
+        assert address.startswith("127.0.0.1:")
+        yield address
+    finally:
+        ray.shutdown()
+
+
+def kill_a_worker_in_mid_clip(batch, out):
+    """Returns when each mask that its clip had by then was written."""
+    while batch.poll() is None:
+        for process in psutil.Process().children(recursive=True):
+            try:
+                locks = [Path(x.path) for x in process.open_files() if x.path.startswith(str(out))]
+            except psutil.Error:
+                continue
+            for clip in (lock.parent for lock in locks if lock.name == ".lock"):
+                if 2 <= len(masks := list(clip.glob("masks/*.png"))) < 15:
+                    process.kill()
+                    return {path: path.stat().st_mtime_ns for path in masks}
+        time.sleep(0.02)
+    raise AssertionError("the batch ended before a worker could be killed")
+
+
+@pytest.mark.parametrize("where", ["locally", "on Ray"])
+def test_every_good_clip_is_done_once_despite_a_killed_worker(where, sam2, tmp_path, request):
+    out, folder = tmp_path / "out", clip_folder(tmp_path / "clips", 20)
+    command = [
+        *COMMAND,
+        "batch",
+        folder,
+        "--engine",
+        sam2,
+        "--out",
+        out,
+        "--workers",
+        "2",
+        "--json",
+    ]
+    if where == "on Ray":
+        command += ["--ray", request.getfixturevalue("ray_cluster")]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as batch:
+        stamps = kill_a_worker_in_mid_clip(batch, out)
+        summary = json.loads(batch.communicate(timeout=300)[0])
+    assert batch.returncode == 1
+    assert statuses(summary) == {"corrupt": "failed"} | {f"good {n}": "done" for n in range(3)}
+    first, *others = (masks_in(out / f"good {n}") for n in range(3))
+    assert len(first) == 20 and all((x[n] == first[n]).all() for x in others for n in first)
+    assert stamps == {path: path.stat().st_mtime_ns for path in stamps}

@@ -1,0 +1,117 @@
+"""SAM 2.1's trained weights on real video."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from support import videos
+from support.running import box_of, commas, drawn, iou, masks_in
+from trt_vos import Engine, Tracker
+from trt_vos.checks import scores
+from trt_vos.checks.baseline import transformers_stepper
+from trt_vos.checks.pytorch import model_of
+from trt_vos.checks.rounding import RoundedBackend
+from trt_vos.checks.watching import track
+from trt_vos.engines.folder import read_manifest
+from trt_vos.runtime.engine import parts_of
+from trt_vos.runtime.labels import ids_in
+
+slow = pytest.mark.slow
+FRAMES = 12
+
+
+def clip(shared, name):
+    root = shared / "clips/davis"
+    return [
+        [
+            np.asarray(Image.open(x))
+            for x in sorted((root / kind / "480p" / name).iterdir())[:FRAMES]
+        ]
+        for kind in ("JPEGImages", "Annotations")
+    ]
+
+
+def jf(found, truth):
+    return scores.overall(scores.score_frames("", list(zip(found, truth, strict=True))[1:-1]))["jf"]
+
+
+def infer(cli, engine, shared, name, *prompt):
+    frames, _ = clip(shared, name)
+    videos.write("clip.mp4", frames)
+    shutil.copy(shared / f"clips/davis/Annotations/480p/{name}/00000.png", "first.png")
+    cli("infer", "--engine", engine, "--video", "clip.mp4", *prompt, "--overwrite")
+    return list(masks_in("clip-vos").values())
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["libby", *(pytest.param(x, marks=slow) for x in ("blackswan", "bmx-trees", "dogs-jump"))],
+)
+def test_scores_as_the_reference_does(name, sam2_default, shared, cli):
+    truth = clip(shared, name)[1]
+    stored = [
+        np.asarray(Image.open(x)) for x in sorted((shared / "reference/sam2" / name).iterdir())
+    ]
+    found = jf(infer(cli, sam2_default, shared, name, "--mask", "first.png"), truth)
+    print(f"{name}: {found:.2f} J&F, and the reference {jf(stored, truth):.2f}")
+    assert found == pytest.approx(jf(stored, truth), abs=0.5)
+
+
+@slow
+@pytest.mark.parametrize("name", ["blackswan", "libby"])
+def test_a_box_is_nearly_as_good_as_a_mask(name, sam2_default, shared, cli):
+    truth = clip(shared, name)[1]
+    by_mask = jf(infer(cli, sam2_default, shared, name, "--mask", "first.png"), truth)
+    by_box = jf(infer(cli, sam2_default, shared, name, "--box", commas(box_of(truth[0]))), truth)
+    print(f"{name}: {by_box:.2f} J&F from a box, and {by_mask:.2f} from a mask")
+    assert by_box >= by_mask - 3
+
+
+@pytest.mark.parametrize("name", ["blackswan", "libby"])
+def test_the_bare_command_picks_the_animal(name, sam2_default, shared, cli):
+    found = infer(cli, sam2_default, shared, name, "--end", 1)
+    assert iou(found[1] == 1, clip(shared, name)[1][1] == 1) > 0.85
+    assert "object 1 on frame 00000" in cli.err
+    assert Path("clip-vos/objects.png").exists()
+
+
+@slow
+@pytest.mark.parametrize("name", ["blackswan", "libby"])
+def test_simulated_fp16_scores_as_fp32_does(name, sam2_default, shared):
+    frames, truth = clip(shared, name)
+    manifest, cpu = parts_of(Engine(sam2_default, device="cpu"))
+    exact, rounded = (
+        jf(track(manifest, backend, frames, truth[0]), truth)
+        for backend in (cpu, RoundedBackend(sam2_default))
+    )
+    print(f"{name}: {rounded:.2f} J&F in simulated fp16, and {exact:.2f} in fp32")
+    assert rounded == pytest.approx(exact, abs=0.3)
+
+
+@slow
+@pytest.mark.parametrize("size", ["tiny", "small", "base-plus", "large"])
+def test_every_size_agrees_with_transformers_at_1080p(size, builds, sam2_default):
+    name = f"sam2.1-{size}"
+    folder = sam2_default if size == "tiny" else builds.folder(name, "--model", name)
+    frames, truth = drawn(3, objects=1, size=(1080, 1920))
+    theirs = transformers_stepper(model_of(read_manifest(folder), None).module, "cpu")
+    with Tracker(Engine(folder, device="cpu")) as tracker:
+        for index, rgb in enumerate(frames):
+            mask = None if index else truth[0]
+            found, expected = tracker.step(rgb, mask), theirs(rgb, mask)
+    print(f"{name}: IoU {iou(found, expected):.5f} with transformers")
+    assert iou(found, expected) > 0.999 and iou(found, truth[-1]) > 0.9
+
+
+def test_the_44_objects_of_the_crowd_are_tracked(sam2, deaott, shared, cli):
+    (frames,), (masks,) = ((shared / "clips/crowd" / x).iterdir() for x in ("images", "masks"))
+    first = np.asarray(Image.open(next(masks.iterdir())))
+    for engine in (deaott, sam2):
+        arguments = ("--video", frames, "--mask", masks, "--end", 1, "--out", "out", "--overwrite")
+        assert len(cli.json("infer", "--engine", engine, *arguments)["objects"]) == 44
+        given, tracked = masks_in("out").values()
+        assert np.array_equal(given, first) and set(ids_in(tracked)) <= set(ids_in(first))
+    assert len(ids_in(tracked)) >= 25 and (tracked == first).mean() > 0.5

@@ -1,0 +1,50 @@
+import re
+import subprocess
+
+import pytest
+import triton
+
+from trt_vos.plugins.bundle import Bundle
+from trt_vos.plugins.compiler import CAPABILITIES, compile_bundle, compile_kernel
+from trt_vos.plugins.geometry import CORRELATION, SCATTER, KernelSpec
+
+# The most that a block can have, from the CUDA programming guide's table of compute capabilities.
+SHARED_KB = {75: 64, 80: 163, 86: 99, 89: 99, 90: 227, 100: 227, 120: 99}
+SPECS = [
+    KernelSpec(CORRELATION, 1, 256),
+    KernelSpec(SCATTER, 1, 256),
+    KernelSpec(CORRELATION, 1, 128),
+    KernelSpec(SCATTER, 1, 1024),
+    *(pytest.param(KernelSpec(op, 8, 32), marks=pytest.mark.slow) for op in (CORRELATION, SCATTER)),
+]
+
+
+@pytest.mark.parametrize("spec", SPECS, ids=lambda x: f"{x.op}-{x.heads}x{x.channels}")
+@pytest.mark.parametrize("capability", CAPABILITIES)
+def test_kernels_fit_each_gpu_and_use_it_well(spec, capability, tmp_path):
+    compiled = compile_kernel(spec, capability)
+    assert compiled.metadata.shared <= SHARED_KB[capability] * 1024
+    ptx = compiled.asm["ptx"]
+    assert re.search(r"ld\.global\S*\.v4\.b32|cp\.async\S+ .*0x10", ptx), "no 16-byte loads"
+    if capability >= 80:  # Triton has no tensor-core code for sm_75
+        assert re.search(r"mma\.sync|wgmma\.mma_async|tcgen05\.mma", ptx)
+    (tmp_path / "kernel.cubin").write_bytes(compiled.asm["cubin"])
+    command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", tmp_path / "kernel.cubin"]
+    usage = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert re.search(r"STACK:0 .*LOCAL:0 ", usage), usage
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("op", [CORRELATION, SCATTER])
+def test_fp32_kernels_fit_each_gpu(op):
+    for binary in compile_bundle(KernelSpec(op, 1, 256, "fp32")).binaries:
+        assert binary.shared_bytes <= SHARED_KB[binary.capability] * 1024
+
+
+def test_a_bundle_serves_known_gpus_with_machine_code_and_later_ones_with_ptx():
+    bundle = Bundle.unpack(compile_bundle(SPECS[0]).pack())
+    assert bundle == compile_bundle(SPECS[0])
+    assert all(bundle.for_capability(x).image.startswith(b"\x7fELF") for x in SHARED_KB)
+    assert b".target sm_80" in bundle.for_capability(121).image
+    with pytest.raises(RuntimeError, match="--no-plugins"):
+        bundle.for_capability(70)

@@ -1,0 +1,168 @@
+import os
+import socket
+import threading
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from support.videos import blocks, quarters, write
+from trt_vos import InputError
+from trt_vos.runtime.media import video
+from trt_vos.runtime.media.video import open_source
+
+
+def assert_reads_as(path, expected, tolerance=4):
+    source = open_source(str(path))
+    frames = list(source.frames())
+    assert source.problem is None
+    assert [x.rgb.shape for x in frames] == [x.shape for x in expected]
+    assert source.size == expected[0].shape[:2]
+    for frame, rgb in zip(frames, expected, strict=True):
+        assert np.abs(quarters(frame.rgb) - quarters(rgb)).max() <= tolerance
+    return frames
+
+
+FORMS = {
+    "a.mp4": {},
+    "12:30 café.MOV": {"codec": "prores", "pixels": "yuv422p10le"},
+    "a.mkv": {},
+    "a.webm": {"codec": "libvpx-vp9"},
+    "a.avi": {"codec": "mpeg4", "options": {"b": "4M"}},
+    "a.ts": {},
+    "10-bit.mp4": {"pixels": "yuv420p10le"},
+    "709.mp4": {"colour": (1, 1)},
+    "709-full.mp4": {"colour": (1, 2)},
+    "601-full.mkv": {"colour": (5, 2)},
+    "ntsc.mp4": {"rate": Fraction(24000, 1001)},
+    "longer-audio.mp4": {"audio_seconds": 2},
+    "longer-audio.mkv": {"audio_seconds": 2},
+    "variable.mp4": {"milliseconds": [0, 10, 20, 500, 510, 900]},
+    "variable.mkv": {"milliseconds": [0, 10, 20, 500, 510, 900]},
+    "late.mkv": {"milliseconds": [5000, 5040, 5080, 5120, 5160, 5200]},
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_each_form_gives_the_same_frames(name, tmp_path):
+    frames = assert_reads_as(write(tmp_path / name, blocks(6), **FORMS[name]), blocks(6))
+    assert [x.name for x in frames] == [f"0000{n}" for n in range(6)]
+
+
+@pytest.mark.parametrize(
+    ("count", "height", "width"), [(1, 48, 64), (3, 64, 36), (3, 47, 61), (2, 2160, 3840)]
+)
+def test_any_size_and_length(count, height, width, tmp_path):
+    frames = blocks(count, height, width)
+    path = write(tmp_path / "a.mp4", frames, pixels="yuv444p", options={"preset": "ultrafast"})
+    assert_reads_as(path, frames)
+
+
+def test_grey_and_gif(tmp_path):
+    grey = blocks(3)[..., [1, 1, 1]]
+    assert_reads_as(write(tmp_path / "grey.mkv", grey, "ffv1", "gray"), grey)
+    first, *rest = map(Image.fromarray, blocks(4))
+    first.save(tmp_path / "a.gif", save_all=True, append_images=rest, duration=80, loop=0)
+    assert assert_reads_as(tmp_path / "a.gif", blocks(4))[3].time == Fraction(24, 100)
+
+
+@pytest.mark.parametrize("turns", range(4))
+@pytest.mark.parametrize("is_mirrored", [False, True])
+def test_rotation_metadata_is_applied(turns, is_mirrored, tmp_path):
+    def prepare(stream):
+        stream.set_display_rotation(90 * turns, hflip=is_mirrored)
+
+    upright = np.rot90(blocks(2), turns, (1, 2))
+    path = write(tmp_path / "a.mp4", blocks(2), prepare=prepare)
+    assert_reads_as(path, upright[:, :, ::-1] if is_mirrored else upright)
+
+
+def noisy(count):
+    return blocks(count) + np.random.default_rng(0).integers(0, 12, (count, 48, 64, 3), np.uint8)
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.webm"])
+def test_a_truncated_file_keeps_its_first_frames_and_says_so(name, tmp_path):
+    how = {"container_options": {"movflags": "+faststart"}} if name == "a.mp4" else FORMS[name]
+    path = write(tmp_path / name, noisy(30), **how)
+    whole = [x.rgb for x in open_source(str(path)).frames()]
+    os.truncate(path, path.stat().st_size * 6 // 10)
+    source = open_source(str(path))
+    kept = [x.rgb for x in source.frames()]
+    assert 5 < len(kept) < 25 and f"truncated; its first {len(kept)} frames" in source.problem
+    assert np.array_equal(kept[:-3], whole[: len(kept) - 3])
+
+
+def test_what_is_no_video_is_refused(tmp_path):
+    path = write(tmp_path / "cut.mp4", noisy(9))
+    os.truncate(path, 2000)
+    (tmp_path / "notes.txt").write_text("some words\n" * 500)
+    (tmp_path / "empty.mp4").touch()
+    (tmp_path / "folder").mkdir()
+    for name, message in {
+        "cut.mp4": "cut off",
+        "notes.txt": "no video|not a video",
+        "empty.mp4": "not a video",
+        "folder": "no images",
+        "absent.mp4": "does not exist",
+    }.items():
+        with pytest.raises(InputError, match=message):
+            open_source(str(tmp_path / name))
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.ts", "a.webm", "a.h264"])
+def test_backward_gives_the_same_frames_in_chunks(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(video, "_CHUNK_BYTES", 7 * 48 * 64 * 3)
+    codec = "libvpx-vp9" if name.endswith("webm") else "libx264"
+    source = open_source(str(write(tmp_path / name, noisy(40), codec, options={"g": "9"})))
+    forward, backward = list(source.frames())[3:36], list(source.backward(3, 35))[::-1]
+    assert [x.name for x in backward] == [x.name for x in forward]
+    assert np.array_equal([x.rgb for x in backward], [x.rgb for x in forward])
+
+
+def test_a_network_stream_goes_through_the_same_reader(tmp_path):
+    data = write(tmp_path / "a.ts", blocks(6)).read_bytes()
+    with socket.create_server(("127.0.0.1", 0)) as server:
+
+        def serve():
+            with server.accept()[0] as connection:
+                connection.sendall(data)
+
+        threading.Thread(target=serve, daemon=True).start()
+        assert_reads_as(f"tcp://127.0.0.1:{server.getsockname()[1]}", blocks(6))
+    assert video.without_password("rtsp://me:p@ss@camera/feed") == "rtsp://camera/feed"
+
+
+@given(
+    st.sets(st.integers(0, 3000), min_size=2, max_size=8),
+    st.sampled_from(["{}", "{:04d}", "frame_{}", "cam2 é.{:05d}", "{}_left"]),
+    st.sampled_from([".png", ".PNG", ".JPG", ".tiff"]),
+)
+def test_frames_come_in_the_order_of_their_numbers(tmp_path_factory, numbers, pattern, suffix):
+    folder = tmp_path_factory.mktemp("my clips é")
+    names = [pattern.format(number) for number in sorted(numbers)]
+    for name, rgb in zip(names, blocks(len(names)), strict=True):
+        Image.fromarray(rgb).save(folder / f"{name}{suffix}")
+    for stray in (".DS_Store", f"._{names[0]}{suffix}", "Thumbs.db", "notes.txt"):
+        (folder / stray).write_text("x")
+    Image.new("L", (5, 5)).save(folder / "poster.png")
+    assert [x.name for x in assert_reads_as(folder, blocks(len(names)))] == names
+
+
+def test_exif_rotation_and_16_bit_frames(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(blocks(1)[0]).save(tmp_path / "1.jpg", exif=exif)
+    upright = np.rot90(blocks(1)[0], -1)
+    Image.fromarray(upright[..., 1] * np.uint16(257)).save(tmp_path / "2.png")
+    assert_reads_as(tmp_path, [upright, upright[..., [1, 1, 1]]])
+
+
+def test_a_frame_of_another_size_is_named(tmp_path):
+    Image.new("RGB", (9, 9)).save(tmp_path / "1.png")
+    Image.new("RGB", (9, 8)).save(tmp_path / "2.png")
+    with pytest.raises(InputError, match=r"2\.png is 9x8"):
+        list(open_source(str(tmp_path)).frames())

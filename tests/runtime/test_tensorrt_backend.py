@@ -1,0 +1,162 @@
+"""The TensorRT back end's own code, against stand-ins for the driver and for engine execution."""
+
+import shutil
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from standins import cuda_driver, tensorrt_runtime
+from support.running import box_of, drawn, iou, masks_in
+from trt_vos import Engine, InputError, Prompt, Tracker, TrtVosError
+from trt_vos.checks.report import label_error
+from trt_vos.checks.watching import track
+from trt_vos.engines.folder import read_manifest, write_manifest
+from trt_vos.plugins import cuda
+from trt_vos.runtime.engine import engine_over, parts_of
+
+
+@pytest.fixture
+def device(rtx, monkeypatch):
+    def install(folder, is_rtx=True):
+        driver = cuda_driver.install(monkeypatch)
+        return driver, tensorrt_runtime.install(monkeypatch, rtx, driver, folder, is_rtx)
+
+    return install
+
+
+def eventful_clip(tracker, state):
+    """Fills the bank, adds an object by a box, corrects, saves and loads, and removes one."""
+    frames, truth = drawn(10)
+    results = []
+    for index, rgb in enumerate(frames):
+        mask = truth[index] * (truth[index] == 1) if index in (0, 8) else None
+        prompts = [Prompt(200, box=box_of(truth[index] == 2))] if index == 6 else []
+        if index == 7:
+            tracker.save(state)
+            tracker.load(state)
+        if index == 9:
+            tracker.remove(1)
+        results.append(tracker.step(rgb, mask, prompts=prompts))
+    return np.array(results)
+
+
+@pytest.mark.parametrize(("family", "is_rtx"), [("sam2", True), ("deaott", False)])
+def test_a_whole_clip_gives_onnx_runtimes_masks_and_leaks_nothing(
+    family, is_rtx, device, request, tmp_path
+):
+    folder = request.getfixturevalue(family)
+    driver, trt = device(folder, is_rtx)
+    with Tracker(folder, "tensorrt") as tracker:
+        found = eventful_clip(tracker, tmp_path / "state")
+    with Tracker(engine_over(read_manifest(folder), trt.graphs)) as tracker:
+        expected = eventful_clip(tracker, tmp_path / "state")
+    assert np.array_equal(found, expected) and found[5].any()
+    assert not (driver.memory or driver.pinned or driver.handles)
+
+
+def test_a_steady_frame_only_replays_graphs_and_waits_once(either_family, device):
+    driver, _ = device(either_family)
+    frames, truth = drawn(4)
+    with Tracker(either_family, "tensorrt") as tracker:
+        for index, rgb in enumerate(frames):
+            driver.calls = Counter()
+            tracker.step(rgb, None if index else truth[0])
+        calls = +driver.calls
+    assert calls.pop("cuStreamSynchronize") == 1 and calls.pop("cuGraphLaunch") >= 6
+    assert calls.pop("bytes to the device") < rgb.size + 2048
+    assert calls.pop("bytes to the host") < truth[0].size + 256
+    assert all(
+        name.startswith(("cuMemcpy", "cuEventRecord", "cuEventEl", "cuCtxSet")) for name in calls
+    )
+
+
+def test_threads_share_the_engines(sam2, device):
+    driver, _ = device(sam2)
+    frames, truth = drawn(3)
+    parts = parts_of(Engine(sam2))
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(lambda x: track(*parts, frames, truth[0] == x), (1, 2))
+    assert iou(first[2] > 0, truth[2] == 1) > 0.8 and iou(second[2] > 0, truth[2] == 2) > 0.8
+    assert driver.calls["deserialize_cuda_engine"] == 6
+
+
+def test_an_engine_that_cannot_be_captured_is_enqueued_with_a_warning(sam2, device, caplog):
+    driver, trt = device(sam2)
+    trt.failing.add("is_stream_capturable")
+    frames, truth = drawn(3)
+    assert iou(track(*parts_of(Engine(sam2)), frames, truth[0])[2] == 1, truth[2] == 1) > 0.8
+    assert "cannot be a CUDA graph" in caplog.text and not driver.calls["cuGraphLaunch"]
+
+
+@pytest.mark.parametrize(
+    ("failing", "message"),
+    [
+        ("deserialize_cuda_engine", "cannot load .*resize.*\n.*build --from"),
+        ("create_execution_context", "resize-256x256: TensorRT cannot make an execution context"),
+        ("set_input_shape", "cannot give frame the shape"),
+        ("set_tensor_address", "cannot bind frame"),
+        ("execute_async_v3", "cannot run it: the stand-in refuses"),
+    ],
+)
+def test_each_refusal_of_tensorrt_is_reported(failing, message, sam2, device):
+    driver, trt = device(sam2)
+    trt.failing.add(failing)
+    frames, truth = drawn(1)
+    with pytest.raises(TrtVosError, match=message), Tracker(sam2) as tracker:
+        tracker.step(frames[0], truth[0])
+    assert not driver.memory
+
+
+def test_a_full_gpu_is_reported(sam2, device, fish, cli):
+    driver, _ = device(sam2)
+    driver.failing["cuMemAlloc"] = driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY
+    arguments = ("--engine", sam2, "--video", fish / "clip.mp4", "--mask", fish / "first.png")
+    assert "GPU is out of memory" in cli.refuses("infer", *arguments, status=1)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda x: x.versions.update(tensorrt="0.9"), "built by tensorrt-rtx 0.9"),
+        (lambda x: setattr(x, "gpu", "Another GPU"), "built for Another GPU"),
+    ],
+)
+def test_engines_from_elsewhere_are_refused_with_the_remedy(
+    change, message, sam2, device, tmp_path
+):
+    folder = shutil.copytree(sam2, tmp_path / "engine")
+    manifest = read_manifest(folder)
+    change(manifest)
+    write_manifest(folder, manifest)
+    device(folder)
+    with pytest.raises(InputError, match=f"{message}.*build --from"):
+        Engine(folder)
+
+
+def test_tensorrt_never_falls_back_and_auto_says_why(sam2, monkeypatch):
+    def none():
+        raise cuda.CudaError("no NVIDIA driver was found")
+
+    monkeypatch.setattr(cuda, "gpus", none)
+    with pytest.raises(InputError, match="cannot use TensorRT: no NVIDIA driver"):
+        Engine(sam2, "tensorrt")
+    assert Engine(sam2).description.endswith("ONNX Runtime on the CPU (no NVIDIA driver was found)")
+
+
+def test_infer_runs_on_the_device(sam2, device, fish, cli):
+    device(sam2)
+    arguments = ("--engine", sam2, "--video", fish / "clip.mp4", "--mask", fish / "first.png")
+    assert cli.json("infer", *arguments, "--mattes", "soft")["backend"] == "tensorrt"
+    assert iou(masks_in("clip-vos")["00005"] == 2, drawn(6)[1][5] == 2) > 0.8
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", ["tensorrt", "onnxruntime"])
+def test_a_whole_clip_on_a_gpu_gives_the_cpus_masks(sam2, backend, tmp_path):
+    results = []
+    for engine in (Engine(sam2, backend, device="cuda"), Engine(sam2, device="cpu")):
+        with Tracker(engine) as tracker:
+            results.append(eventful_clip(tracker, tmp_path / "state"))
+    assert max(map(label_error, *results)) < 0.05

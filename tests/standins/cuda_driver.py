@@ -1,0 +1,238 @@
+"""A strict stand-in for the CUDA driver. No GPU is involved.
+
+Device addresses are not the host's, fresh memory is poisoned, and a stream does nothing until it
+is synchronised. So reading early, reusing pinned memory, or using freed memory all go wrong here.
+"""
+
+import ctypes
+import threading
+from collections import Counter
+from contextlib import suppress
+from itertools import count
+
+import numpy as np
+from cuda.bindings import driver as real
+
+_OK = real.CUresult.CUDA_SUCCESS
+_WITHOUT_CONTEXT = ("cuInit", "cuDevice", "cuCtxSetCurrent", "cuDriver")
+_NOT_IN_CAPTURE = ("cuMemAlloc", "cuMemHostAlloc", "cuStreamSynchronize", "cuModuleLoadData")
+_accepted = set()
+
+
+def _has_driver():
+    try:
+        real.cuInit(0)
+    except RuntimeError:
+        return False
+    return True
+
+
+_HAS_DRIVER = _has_driver()
+
+
+def _host(address, size):
+    return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
+
+
+class StandInDriver:
+    def __init__(self, capability=86, name="Stand-in GPU"):
+        self.capability, self.name = capability, name
+        self.calls = Counter()
+        self.failing = {}  # function: status
+        self.memory, self.pinned, self.streams, self.handles = {}, {}, {}, {}
+        self.launches, self.shared_limit = [], 48 * 1024
+        self._numbers, self._thread = count(1), threading.local()
+
+    def __getattr__(self, name):
+        genuine = getattr(real, name)
+        if not name.startswith("cu"):
+            return genuine
+        function = object.__getattribute__(self, f"_{name}")
+
+        def call(*arguments):
+            if not _HAS_DRIVER and name not in _accepted:
+                # The bindings check the arguments' types before they look for the driver.
+                with suppress(RuntimeError):
+                    genuine(*arguments)
+                _accepted.add(name)
+            self.calls[name] += 1
+            if name in self.failing:
+                return self.failing[name], None
+            assert name.startswith(_WITHOUT_CONTEXT) or getattr(self._thread, "context", None), name
+            assert name not in _NOT_IN_CAPTURE or self._capture is None, f"{name} during a capture"
+            result = function(*arguments)
+            return (_OK,) if result is None else (_OK, result)
+
+        return call
+
+    @property
+    def _capture(self):
+        return getattr(self._thread, "capture", None)
+
+    def view(self, address, size):
+        for start, block in list(self.memory.items()):
+            if start <= address and address + size <= start + len(block):
+                return block[address - start : address - start + size]
+        raise AssertionError(f"{size} bytes at {address:#x} are not in one live allocation")
+
+    def enqueue(self, stream, work):
+        assert int(stream) in self.streams, "the default stream, or a destroyed one"
+        is_captured = self._capture and self._capture[0] == int(stream)
+        (self._capture[1] if is_captured else self.streams[int(stream)]).append(work)
+
+    def is_capturing(self):
+        return self._capture is not None
+
+    def _new(self, kind, value=None):
+        number = next(self._numbers)
+        self.handles[number] = value
+        return kind(number)
+
+    def _release(self, handle):
+        del self.handles[int(handle)]
+
+    _cuEventDestroy = _cuGraphDestroy = _cuGraphExecDestroy = _release
+
+    def _cuInit(self, flags):
+        assert flags == 0
+
+    def _cuDriverGetVersion(self):
+        return 13000
+
+    def _cuDeviceGetCount(self):
+        return 1
+
+    def _cuDeviceGet(self, number):
+        assert number == 0
+        return real.CUdevice(0)
+
+    def _cuCtxGetDevice(self):
+        return real.CUdevice(0)
+
+    def _cuDeviceGetName(self, length, device):
+        return self.name.encode().ljust(length, b"\0")
+
+    def _cuDeviceGetAttribute(self, attribute, device):
+        major, minor = divmod(self.capability, 10)
+        return {"MAJOR": major, "MINOR": minor}[attribute.name[-5:]]
+
+    def _cuDevicePrimaryCtxRetain(self, device):
+        return real.CUcontext(id(self))
+
+    def _cuCtxSetCurrent(self, context):
+        assert int(context) == id(self)
+        self._thread.context = context
+
+    def _cuCtxGetCurrent(self):
+        return self._thread.context
+
+    def _cuStreamCreate(self, flags):
+        stream = self._new(real.CUstream)
+        self.streams[int(stream)] = []
+        return stream
+
+    def _cuStreamDestroy(self, stream):
+        assert not self.streams.pop(int(stream)), "work was still queued"
+        self._release(stream)
+
+    def _cuStreamSynchronize(self, stream):
+        queued, self.streams[int(stream)] = self.streams[int(stream)], []
+        for work in queued:
+            work()
+
+    def _cuMemAlloc(self, size):
+        assert size > 0
+        address = 1 << 56 | next(self._numbers) << 36
+        self.memory[address] = np.full(size, 0xFF, np.uint8)
+        return real.CUdeviceptr(address)
+
+    def _cuMemFree(self, address):
+        del self.memory[int(address)]
+
+    def _cuMemHostAlloc(self, size, flags):
+        block = np.full(size, 0xFF, np.uint8)
+        self.pinned[block.ctypes.data] = block
+        return block.ctypes.data
+
+    def _cuMemFreeHost(self, address):
+        del self.pinned[address]
+
+    def _cuMemsetD8Async(self, address, value, size, stream):
+        self.enqueue(stream, lambda: self.view(address, size).fill(value))
+
+    def _cuMemcpyHtoDAsync(self, target, source, size, stream):
+        self.calls["bytes to the device"] += size
+        self.calls["pageable copies"] += source not in self.pinned
+        self.enqueue(stream, lambda: np.copyto(self.view(target, size), _host(source, size)))
+
+    def _cuMemcpyDtoHAsync(self, target, source, size, stream):
+        self.calls["bytes to the host"] += size
+        self.calls["pageable copies"] += target not in self.pinned
+        self.enqueue(stream, lambda: np.copyto(_host(target, size), self.view(source, size)))
+
+    def _cuMemcpyDtoDAsync(self, target, source, size, stream):
+        self.enqueue(stream, lambda: np.copyto(self.view(target, size), self.view(source, size)))
+
+    def _cuEventCreate(self, flags):
+        return self._new(real.CUevent, "not reached")
+
+    def _cuEventRecord(self, event, stream):
+        self.handles[int(event)] = "not reached"
+        self.enqueue(stream, lambda: self.handles.update({int(event): "reached"}))
+
+    def _cuEventElapsedTime(self, began, ended):
+        assert self.handles[int(began)] == self.handles[int(ended)] == "reached"
+        return 1.0
+
+    def _cuStreamBeginCapture(self, stream, mode):
+        assert self._capture is None
+        self._thread.capture = int(stream), []
+
+    def _cuStreamEndCapture(self, stream):
+        (captured, work), self._thread.capture = self._capture, None
+        assert captured == int(stream)
+        return self._new(real.CUgraph, work)
+
+    def _cuGraphInstantiate(self, graph, flags):
+        assert self.handles[int(graph)], "the graph is empty"
+        return self._new(real.CUgraphExec, self.handles[int(graph)])
+
+    def _cuGraphLaunch(self, graph, stream):
+        for work in self.handles[int(graph)]:
+            self.enqueue(stream, work)
+
+    def _cuModuleLoadData(self, image):
+        return self._new(real.CUmodule, image)
+
+    def _cuModuleGetFunction(self, module, entry):
+        assert entry in self.handles[int(module)]
+        return self._new(real.CUfunction, self.handles[int(module)])
+
+    def _cuFuncSetAttribute(self, function, attribute, value):
+        assert attribute.name.endswith("MAX_DYNAMIC_SHARED_SIZE_BYTES")
+        self.shared_limit = value
+
+    def _cuLaunchKernel(self, function, *rest):
+        *sizes, shared, stream, (values, types), extra = rest
+        assert shared <= self.shared_limit and extra == 0
+        self.launches.append(
+            {
+                "image": self.handles[int(function)],
+                "grid": tuple(sizes[:3]),
+                "block": tuple(sizes[3:]),
+                "shared": shared,
+                "stream": stream,
+                "values": values,
+                "sizes": [ctypes.sizeof(kind) for kind in types],
+            }
+        )
+
+
+def install(monkeypatch, **about):
+    from trt_vos.plugins import cuda
+    from trt_vos.runtime.backends import gpu
+
+    driver = StandInDriver(**about)
+    monkeypatch.setattr(cuda, "driver", lambda: driver)
+    monkeypatch.setattr(gpu, "_primary_context", gpu._primary_context.__wrapped__)
+    return driver
