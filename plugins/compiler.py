@@ -21,7 +21,7 @@ def compile_kernel(spec: KernelSpec, capability: int) -> Any:
     types = [f"*{spec.dtype}"] * 3 + ["i32"] * 2 + ["constexpr"] * 3
     aligned = {(pointer,): [["tt.divisibility", 16]] for pointer in range(3)}
     signature = dict(zip(kernel.arg_names, types, strict=True))
-    source = triton.compiler.ASTSource(kernel, signature, spec.constants, aligned)
+    source = triton.compiler.ASTSource(kernel, signature, spec.on(capability).constants, aligned)
     return triton.compile(source, target=GPUTarget("cuda", capability, 32), options=OPTIONS)
 
 

@@ -7,7 +7,7 @@ Slot `15 * (dy + 7) + (dx + 7)` of a pixel looks at the pixel `(dy, dx)` away. A
 the image scores 0, and its weight is ignored.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 DOMAIN = "trt_vos"
 VERSION = "1"
@@ -33,11 +33,16 @@ class KernelSpec:
     heads: int
     channels: int
     dtype: str = "fp16"
+    capability: int = 80
+
+    def on(self, capability: int) -> "KernelSpec":
+        return replace(self, capability=capability)
 
     @property
     def channel_block(self) -> int:
-        # Tensor cores need 16; fp32 blocks are halved to fit sm_75's shared memory.
-        return min(64 if self.dtype == "fp16" else 32, 1 << max(self.channels - 1, 15).bit_length())
+        # Triton uses tensor cores from sm_80 on. Without them, more than 16 spills registers.
+        has_tensor_cores = self.dtype == "fp16" and self.capability >= 80
+        return min(64 if has_tensor_cores else 16, 1 << max(self.channels - 1, 15).bit_length())
 
     @property
     def constants(self) -> dict[str, int]:

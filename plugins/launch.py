@@ -44,7 +44,7 @@ class Launcher:
         values = [*pointers, height, width]
         values += [0] * (len(binary.parameter_bytes) - len(values))  # unused scratch pointers
         types = tuple(_C_TYPES[size] for size in binary.parameter_bytes)
-        grid, block = spec.grid(height, width), (binary.threads, 1, 1)
+        grid, block = spec.on(binary.capability).grid(height, width), (binary.threads, 1, 1)
         arguments = (tuple(values), types)
         cuda.call(
             "cuLaunchKernel", function, *grid, *block, binary.shared_bytes, stream, arguments, 0

@@ -16,7 +16,7 @@ from trt_vos.runtime.workspace import Call, Workspace
 
 Point = tuple[float, float]
 _OUTSIDE, _INSIDE, _TOP_LEFT, _BOTTOM_RIGHT, _PADDING = range(5)
-_HINT_LOGIT = 6.0
+_HINT_LOGIT = 2.0  # a firmer hint resists the clicks that correct it
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,12 @@ class Prompter:
     def logits(self, prompt: Prompt, current: np.ndarray | None) -> np.ndarray:
         """The prompted object's logits at the frame's size."""
         logits, scores = self.candidates(prompt, current)
-        # The first candidate is trained for clear prompts; the other three for a lone click.
-        is_lone_click = prompt.box is None and len(prompt.points) + len(prompt.negative_points) == 1
-        is_clear = current is not None or (not is_lone_click and stability(logits[0], 0.05) >= 0.98)
-        return upsample(logits[0 if is_clear else 1 + scores[1:].argmax()], self.size)
+        points, kinds = tokens(prompt, *self.size)
+        grid = np.array(logits.shape[:0:-1])
+        x, y = np.minimum(points * grid, grid - 1).astype(int)[kinds <= _INSIDE].T
+        obeyed = ((logits[:, y, x] > 0) == kinds[kinds <= _INSIDE]).sum(1)
+        # The first candidate is trained for clear prompts; the other three for a lone click, and
+        # they also follow a correction better.
+        is_clear = current is None and len(kinds) > 2 and stability(logits[0], 0.05) >= 0.98
+        scores[0] = np.inf if is_clear else -np.inf
+        return upsample(logits[np.lexsort((scores, obeyed))[-1]], self.size)

@@ -64,7 +64,7 @@ def test_the_launch_agrees_with_the_kernel_and_gives_the_right_result(
     buffers, expected = enqueue(rtx.trt, deserialised_plugin(rtx.trt, op, monkeypatch), device)
 
     (launch,) = driver.launches
-    spec = KernelSpec(op, 1, 256)
+    spec = KernelSpec(op, 1, 256).on(capability)
     compiled = compile_kernel(spec, capability)
     declared = re.findall(r"\.param \.[usb](\d+)[^\n]*_param_\d+", compiled.asm["ptx"])
     assert launch["image"] == compiled.asm["cubin"]

@@ -1,5 +1,7 @@
 """Every form of the two ops, against the traced model and against plain loops."""
 
+from itertools import product
+
 import numpy as np
 import onnx_ir as ir
 import pytest
@@ -53,8 +55,14 @@ def as_kernel(op, left, right):
     return result[:-1]
 
 
-@pytest.mark.parametrize("case", ["tiny", "small", "traced"])
-@pytest.mark.parametrize("form", [in_pytorch, as_onnx_body, as_kernel])
+@pytest.mark.parametrize(
+    ("form", "case"),
+    [
+        *product([in_pytorch, as_onnx_body], ["tiny", "small", "traced"]),
+        (as_kernel, "tiny"),
+        *(pytest.param(as_kernel, case, marks=pytest.mark.slow) for case in ("small", "traced")),
+    ],
+)
 def test_matches_the_traced_model(form, case, monkeypatch):
     def through(op):
         return lambda *x: torch.from_numpy(form(op, *(t.contiguous().numpy() for t in x)))

@@ -5,6 +5,7 @@ is synchronised. So reading early, reusing pinned memory, or using freed memory 
 """
 
 import ctypes
+import functools
 import threading
 from collections import Counter
 from contextlib import suppress
@@ -234,5 +235,5 @@ def install(monkeypatch, **about):
 
     driver = StandInDriver(**about)
     monkeypatch.setattr(cuda, "driver", lambda: driver)
-    monkeypatch.setattr(gpu, "_primary_context", gpu._primary_context.__wrapped__)
+    monkeypatch.setattr(gpu, "_primary_context", functools.cache(gpu._primary_context.__wrapped__))
     return driver

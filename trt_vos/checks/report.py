@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
-from polygraphy.comparator import CompareFunc, IterationResult
+from polygraphy.comparator import IterationResult, SimpleCompareFunc
 from polygraphy.logger import G_LOGGER
 
 # The largest error, as a share of the reference tensor's largest magnitude (taken as at least 1).
@@ -45,7 +45,7 @@ def _largest_error(found: np.ndarray, expected: np.ndarray) -> float:
         return math.inf
     pair = (IterationResult({"x": array.astype(np.float32)}) for array in (found, expected))
     with G_LOGGER.verbosity(G_LOGGER.CRITICAL):
-        return CompareFunc.simple(check_error_stat="max", atol=0, rtol=0)(*pair)["x"].max_absdiff
+        return SimpleCompareFunc(check_error_stat="max", atol=0, rtol=0)(*pair)["x"].max_absdiff
 
 
 @dataclass

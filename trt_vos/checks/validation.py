@@ -12,7 +12,7 @@ import numpy as np
 
 from trt_vos.checks import stored
 from trt_vos.checks.functions import Arrays
-from trt_vos.checks.report import Finding, Report
+from trt_vos.checks.report import LABEL_TOLERANCE, Finding, Report, label_error
 from trt_vos.checks.rounding import LARGEST, RoundedBackend
 from trt_vos.checks.watching import Clip, Replayer, Step, Watched, exercise, track
 from trt_vos.engines.folder import files_of, read_manifest, verify
@@ -135,12 +135,20 @@ class _Validation:
             exercise(self._manifest, network, watched, Clip(frames, clip.mask))
 
     def drift(self, name: str, backend: Backend, clip: Clip) -> None:
-        check = f"{name}, running free"
+        """Feedback can blow up any small difference, so the model's own drift is allowed on top:
+        that of the CPU when the frames' lowest bit is flipped.
+        """
+        check, manifest = f"{name}, running free", self._manifest
+        nudged = [rgb ^ 1 for rgb in clip.frames]
+        runs = ((backend, clip.frames), (self._cpu, clip.frames), (self._cpu, nudged))
         with self._reporting(check):
-            runs = (track(self._manifest, x, clip.frames, clip.mask) for x in (backend, self._cpu))
-            for index, (found, expected) in enumerate(zip(*runs, strict=True)):
-                where = f"labels of frame {index}"
-                self._report.compare(check, "all", where, found, expected, self._manifest.precision)
+            results = [track(manifest, runner, frames, clip.mask) for runner, frames in runs]
+            for index, (found, expected, control) in enumerate(zip(*results, strict=True)):
+                tolerance = LABEL_TOLERANCE[manifest.precision] + label_error(control, expected)
+                error = label_error(found, expected)
+                self._report.add(
+                    Finding(check, "all", f"labels of frame {index}", error, tolerance)
+                )
 
 
 def _check_files(folder: Path, manifest: Manifest, report: Report) -> None:

@@ -5,10 +5,12 @@ import logging
 import multiprocessing
 import os
 import queue
+import sys
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import redirect_stdout
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -108,7 +110,8 @@ def run(
     else:
         coming = _locally(setup, requests, workers)
     results: dict[str, Result] = {}
-    with progress_bar(len(requests), "clip") as bar:
+    # Ray prints its notices on stdout, which is for the result.
+    with redirect_stdout(sys.stderr), progress_bar(len(requests), "clip") as bar:
         for result in coming:
             if result.ran_on and all(result.ran_on != x.ran_on for x in results.values()):
                 _log.info("%s", result.ran_on)

@@ -192,7 +192,8 @@ class Run:
         write_run(folder, report)
         if not is_complete:
             raise KeyboardInterrupt(f"{report['frames']} frames are done, and --resume goes on")
-        (folder / STATE).unlink(missing_ok=True)
+        for path in [folder / STATE, *folder.glob(".*.draft")]:  # a kill can leave a draft
+            path.unlink(missing_ok=True)
         if source.problem:
             _log.warning("%s", source.problem)
         if schedule.last_marked >= passes.ledger.high:

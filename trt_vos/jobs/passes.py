@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import asdict
-from itertools import takewhile
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -116,7 +116,8 @@ class Passes:
 
     def _forward(self, tracker: Tracker, frames: Iterator[Frame]) -> None:
         self._outputs.begin_sequence(self._source, self._schedule.names)
-        wanted = takewhile(lambda frame: self._schedule.covers(frame.index), frames)
+        end = self._schedule.end
+        wanted = islice(frames, None if end is None else end + 1 - self._schedule.start)
         with closing(read_ahead(wanted)) as ready:
             for frame in ready:
                 is_done = frame.index < self.ledger.high
