@@ -2,8 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --disable-pip-version-check --quiet
 TRT_VOS := $(BIN)/trt-vos
+HAS_GPU := $(shell nvidia-smi -L 2>/dev/null | grep '^GPU')
+COMMA := ,
 # TENSORRT=1 adds NVIDIA's `tensorrt` and the CUDA libraries. It is the default beside a GPU.
-TENSORRT ?= $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),1,0)
+TENSORRT ?= $(if $(HAS_GPU),1,0)
 BUILD_FLAGS = $(if $(MODEL),--model '$(MODEL)') $(if $(CHECKPOINT),--checkpoint '$(CHECKPOINT)') \
 	$(if $(SIZE),--size $(SIZE)) $(if $(PRESET),--preset '$(PRESET)')
 DEMO := build/demo
@@ -48,6 +50,7 @@ bench: .venv/.tools
 	$(BIN)/python benchmarks/models.py
 	$(BIN)/python benchmarks/host.py
 	$(BIN)/python benchmarks/local_attention.py
+	$(if $(HAS_GPU),$(BIN)/python benchmarks/kernels.py)
 
 $(DEMO)/clip.mp4: .venv/.tools
 	$(BIN)/python -m trt_vos.checks.scene $(DEMO)
@@ -65,5 +68,3 @@ $(DEMO)/clip.mp4: .venv/.tools
 		$(PIP) --no-deps --upgrade --target ".venv/tensorrt-$${version%%.*}-bindings" \
 		"tensorrt-cu13-bindings==$$version" || exit; done; fi
 	touch $@
-
-COMMA := ,

@@ -70,6 +70,8 @@ def _explained(error: Exception, command: str | None) -> TrtVosError:
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     command = next((word for word in arguments if word in _COMMANDS), None)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale cannot show
     is_debugging = "--debug" in arguments
     with logging_to_stderr(logging.DEBUG if is_debugging else logging.INFO):
         try:

@@ -63,13 +63,16 @@ def test_sam2s_attention_is_fused(sam2_default):
 
 @slow
 @pytest.mark.parametrize(
-    "model",
-    ["swinb-aotv3", "r50-aotv3", "r50-deaotl", "swinb-deaotl", "deaott", "r50-aotl", "aott"],
+    ("model", "size"),
+    [
+        ("swinb-aotv3", "1088x1088"),
+        ("swinb-deaotl", "480x848"),
+        *((x, "481x849") for x in ("r50-aotv3", "r50-deaotl", "deaott", "r50-aotl", "aott")),
+    ],
 )
-def test_each_aot_model_builds_at_the_traces_size_with_plugins_and_fused_attention(model, builds):
-    side = 1088 + VARIANTS[model].align_corners
-    arguments = ("--model", model, "--random-weights", "--no-prompter", "--size", f"{side}x{side}")
-    folder = builds.folder(f"{model}-1088", *arguments)
+def test_each_aot_model_builds_at_full_size_with_plugins_and_fused_attention(model, size, builds):
+    arguments = ("--model", model, "--random-weights", "--no-prompter", "--size", size)
+    folder = builds.folder(f"{model}-{size}", *arguments)
     assert_is_whole(folder)
     assert plugin_layers(folder)["propagate"] == 2 * VARIANTS[model].blocks
     assert_is_fused(folder, ["propagate"])

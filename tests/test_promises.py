@@ -1,0 +1,77 @@
+"""What a release offered and stored must keep working. Add to these lists; never take from them."""
+
+import inspect
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+import trt_vos
+from trt_vos.cli import main
+from trt_vos.engines.folder import read_manifest
+from trt_vos.jobs.result_folder import read_run
+from trt_vos.runtime.state_file import read_state
+
+STORED = Path(__file__).parent / "formats/1"
+TRACKING = "mask-kind no-void max-objects forward-only mattes cutouts coco no-overlay"
+TRACKING += " backend device"
+FLAGS = {
+    "build": "model checkpoint size preset precision target no-plugins memory-gap memory-frames "
+    "random-weights no-prompter from out list-models",
+    "infer": "engine video mask point negative-point box prompts frame start end out overwrite "
+    f"resume {TRACKING}",
+    "batch": f"engine out split workers ray overwrite {TRACKING}",
+    "validate": "engine video mask frames checkpoint",
+    "eval": "pred truth engine backend device split partial all-frames",
+    "bench": "engine video mask objects video-size frames warmup no-baseline checkpoint backend "
+    "device",
+    "inspect": "engine stage graph",
+    "reduce": "engine stage video mask frames onnx inputs target out",
+    "doctor": "",
+}
+PARAMETERS = {
+    "Engine": "folder backend device threads",
+    "Prompt": "id points negative_points box",
+    "Tracker": "engine backend void",
+    "Tracker.step": "self rgb mask prompts",
+    "Tracker.remove": "self object_id",
+    "Tracker.find_objects": "self rgb max_objects",
+    "Tracker.save": "self path notes",
+    "Tracker.load": "self path",
+}
+
+
+@pytest.mark.parametrize("command", FLAGS)
+def test_every_released_flag_exists(command, capsys):
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    offered = set(re.findall(r"^  --([\w-]+)", capsys.readouterr().out, re.MULTILINE))
+    assert {*FLAGS[command].split(), "json", "debug"} <= offered
+
+
+@pytest.mark.parametrize("name", PARAMETERS)
+def test_every_released_parameter_keeps_its_place(name):
+    owner, _, method = name.partition(".")
+    target = getattr(getattr(trt_vos, owner), method) if method else getattr(trt_vos, owner)
+    released = PARAMETERS[name].split()
+    assert list(inspect.signature(target).parameters)[: len(released)] == released
+
+
+def test_files_of_format_1_open_whole():
+    manifest = read_manifest(STORED)
+    stored = json.loads((STORED / "manifest.json").read_text())
+    assert list(manifest.networks[0].stages) == list(stored["networks"][0]["stages"])
+    assert (manifest.model, manifest.checksums) == ("aott", stored["checksums"])
+    assert read_run(STORED)["objects"][1]["id"] == 2
+    header, tensors = read_state(STORED / "state.npz")
+    assert (header["recipe"], header["frame"]) == (manifest.recipe, 2)
+    assert tensors["0.long_key0"].shape == (1, 25, 256)
+
+
+@pytest.mark.slow
+def test_a_state_of_format_1_loads_into_a_new_build(builds):
+    arguments = ("--model", "aott", "--random-weights", "--no-prompter", "--size", "65x65")
+    with trt_vos.Tracker(builds.folder("aott-65x65", *arguments)) as tracker:
+        tracker.load(STORED / "state.npz")
+        assert tracker.objects == [1, 2]
