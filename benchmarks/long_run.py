@@ -1,4 +1,7 @@
-"""Memory and time per frame over 30,000 frames, with corrections and objects that come and go."""
+"""Memory and time per frame over 30,000 frames, with corrections and objects that come and go.
+
+A shared machine's speed wanders by tens of percent, so a fixed control step is timed alongside.
+"""
 
 import json
 import tempfile
@@ -9,7 +12,7 @@ import numpy as np
 import psutil
 from models import built
 
-from trt_vos import Engine
+from trt_vos import Engine, Tracker
 from trt_vos.checks import scene
 from trt_vos.jobs.infer import Run
 from trt_vos.jobs.request import Request
@@ -32,22 +35,34 @@ def write_prompts(folder: Path) -> Path:
 
 
 def main() -> None:
-    engine = Engine(built("deaotl", size=(65, 97)))
+    engine = Engine(built("aott", "--memory-gap", "5", size=(65, 65)), threads=1)
     process = psutil.Process()
-    samples = np.ones((FRAMES, 2))
-    rows = iter(samples)
+    samples = np.full((FRAMES, 3), np.nan)
+    rows = enumerate(samples)
+    rgb, labels = next(scene.frames(*SIZE, 2))
+    control = Tracker(engine)
 
     def sample(_: object) -> None:
-        next(rows)[:] = time.perf_counter(), process.memory_info().rss / 2**20
+        index, row = next(rows)
+        row[:2] = time.perf_counter(), process.memory_info().rss / 2**20
+        if index % 10 == 5:  # a new object's first frame costs the same at any time
+            began = time.perf_counter()
+            control.step(rgb, labels == 1)
+            row[2] = time.perf_counter() - began
+            control.remove(1)
 
-    with tempfile.TemporaryDirectory() as work:
+    with tempfile.TemporaryDirectory() as work, control:
         folder = Path(work)
         scene.write_clip(folder, FRAMES, *SIZE, 2)
         request = Request(f"{work}/clip.mp4", folder / "out", prompts_file=write_prompts(folder))
         Run(engine, request).execute(show_progress=True, on_frame=sample)
     for end in (EARLY, FRAMES):
-        times, memory = samples[end - WINDOW : end].T
-        print(f"frame {end}: {1000 * np.median(np.diff(times)):.3f} ms, {memory[-1]:.1f} MB")
+        times, memory, fixed = samples[end - WINDOW : end].T
+        frame = np.median(np.diff(times))
+        print(
+            f"frame {end}: {np.median(memory):.1f} MB, {1000 * frame:.3f} ms, "
+            f"{frame / np.nanmedian(fixed):.3f} of the control's time"
+        )
 
 
 if __name__ == "__main__":
