@@ -80,12 +80,13 @@ def test_the_bare_command_picks_the_animal(name, sam2_default, shared, cli):
 
 @slow
 @pytest.mark.parametrize("name", ["blackswan", "libby"])
-def test_simulated_fp16_scores_as_fp32_does(name, sam2_default, shared):
+def test_simulated_fp16_scores_as_fp32_does(name, builds, shared):
     frames, truth = clip(shared, name)
-    manifest, cpu = parts_of(Engine(sam2_default, device="cpu"))
+    folder = builds.folder("sam2.1-tiny-640x640", "--preset", "fast")
+    manifest, cpu = parts_of(Engine(folder, device="cpu"))
     exact, rounded = (
         jf(track(manifest, backend, frames, truth[0]), truth)
-        for backend in (cpu, RoundedBackend(sam2_default))
+        for backend in (cpu, RoundedBackend(folder))
     )
     print(f"{name}: {rounded:.2f} J&F in simulated fp16, and {exact:.2f} in fp32")
     assert rounded == pytest.approx(exact, abs=0.3)
