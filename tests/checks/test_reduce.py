@@ -62,10 +62,8 @@ def run_reproducer():
     return done.stdout
 
 
-@pytest.mark.parametrize(
-    ("odd", "operator"),
-    [(determinant, "Det"), pytest.param(unknown_everywhere, "Odd", marks=pytest.mark.slow)],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("odd", "operator"), [(determinant, "Det"), (unknown_everywhere, "Odd")])
 def test_an_unsupported_node_is_cut_out_of_a_unet_block(odd, operator, cli):
     export(odd)
     result = cli.json("reduce", "--onnx", "unet.onnx")

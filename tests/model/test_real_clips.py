@@ -70,7 +70,7 @@ def test_a_box_is_nearly_as_good_as_a_mask(name, sam2_default, shared, cli):
     assert by_box >= by_mask - 3
 
 
-@pytest.mark.parametrize("name", ["blackswan", "libby"])
+@pytest.mark.parametrize("name", [pytest.param("blackswan", marks=slow), "libby"])
 def test_the_bare_command_picks_the_animal(name, sam2_default, shared, cli):
     found = infer(cli, sam2_default, shared, name, "--end", 1)
     assert iou(found[1] == 1, clip(shared, name)[1][1] == 1) > 0.85

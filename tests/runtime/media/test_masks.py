@@ -159,7 +159,10 @@ def test_any_label_map_survives_however_thin_its_objects(tmp_path, shapes, form)
 
 @given(st.lists(rectangles, min_size=1, max_size=30), st.sampled_from([np.uint8, np.uint16]))
 def test_any_grey_label_map_survives(tmp_path, shapes, dtype):
-    labels = np.zeros((120, 120), dtype)
+    labels = np.zeros((60, 60), dtype)
     for object_id, top, left, tall, wide in shapes:
-        labels[2 * top : 2 * (top + tall), 2 * left : 2 * (left + wide)] = object_id
-    assert np.array_equal(read(tmp_path, picture(labels), size=labels.shape), labels)
+        labels[top : top + tall, left : left + wide] = object_id
+    # A sliver between two greys looks like a soft edge, so only thick regions need no flag.
+    assert np.array_equal(read(tmp_path, picture(labels), size=(60, 60), kind="labels"), labels)
+    thick = labels.repeat(4, 0).repeat(4, 1)
+    assert np.array_equal(read(tmp_path, picture(thick), size=thick.shape), thick)
