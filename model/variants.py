@@ -18,7 +18,7 @@ class AotVariant:
     memory_gap: int
     megaparameters: float
     published_jf: float  # docs/models.md gives the sources
-    cpu_seconds: float | None  # and the machine
+    cpu_seconds: float  # and the machine
     has_reference: bool
     drive_id: str
 
@@ -72,7 +72,7 @@ class Sam2Variant:
     position_side: int
     megaparameters: float
     published_jf: float
-    cpu_seconds: float | None
+    cpu_seconds: float
 
     family: ClassVar[Literal["sam2"]] = "sam2"
     licence: ClassVar[str] = "Apache-2.0"
@@ -83,7 +83,7 @@ class Sam2Variant:
     sizes: ClassVar[list[Size]] = [(1024, 1024)]
     fast_sizes: ClassVar[list[Size]] = [(640, 640)]
     side_rule: ClassVar[tuple[int, int]] = (32, 0)
-    verified: ClassVar[str] = "trained weights on real video"
+    verified: ClassVar[str] = "trained weights"
 
     @property
     def source(self) -> str:
@@ -97,40 +97,40 @@ Variant = AotVariant | Sam2Variant
 # fmt: off
 _ROWS: list[Variant] = [
     Sam2Variant("sam2.1-tiny",       96, 1, (1, 2, 7, 2),  (5, 7, 9),    (8, 4, 14, 7), 7,
-                38.9, 76.5, None),
+                38.9, 76.5, 2.96),
     Sam2Variant("sam2.1-small",      96, 1, (1, 2, 11, 2), (7, 10, 13),  (8, 4, 14, 7), 7,
-                46.0, 76.6, None),
+                46.0, 76.6, 2.99),
     Sam2Variant("sam2.1-base-plus", 112, 2, (2, 3, 16, 3), (12, 16, 20), (8, 4, 14, 7), 14,
-                80.8, 78.2, None),
+                80.8, 78.2, 4.17),
     Sam2Variant("sam2.1-large",     144, 2, (2, 6, 36, 4), (23, 33, 43), (8, 4, 16, 8), 7,
-                224.4, 79.5, None),
-    AotVariant("swinb-aotv3",  "pyramid", "swin",      4, 5,     83.0, 75.3, None, True,
+                224.4, 79.5, 9.80),
+    AotVariant("swinb-aotv3",  "pyramid", "swin",      4, 5,     83.0, 75.3, 1.70, True,
                "1bDkpJvvVDcY8WPY_rMKB38Nnl47-YSf_"),
-    AotVariant("r50-aotv3",    "pyramid", "resnet",    4, 5,     22.0, 75.4, None, True,
+    AotVariant("r50-aotv3",    "pyramid", "resnet",    4, 5,     22.0, 75.4, 0.97, True,
                "1owKz8uS5lEiOH0j4fPtNaOUrirwYYECK"),
-    AotVariant("swinb-deaotl", "deaot",   "swin",      3, 5,     70.3, 86.1, None, True,
+    AotVariant("swinb-deaotl", "deaot",   "swin",      3, 5,     70.3, 86.1, 1.14, True,
                "1g4E-F0RPOx9Nd6J7tU9AE1TjsouL4oZq"),
-    AotVariant("r50-deaotl",   "deaot",   "resnet",    3, 5,     19.8, 85.9, None, True,
+    AotVariant("r50-deaotl",   "deaot",   "resnet",    3, 5,     19.8, 85.9, 0.70, True,
                "1QoChMkTVxdYZ_eBlZhK2acq9KMQZccPJ"),
-    AotVariant("deaott",       "deaot",   "mobilenet", 1, NEVER,  7.2, 82.0, None, True,
+    AotVariant("deaott",       "deaot",   "mobilenet", 1, NEVER,  7.2, 82.0, 0.22, True,
                "1ThWIZQS03cYWx1EKNN8MIMnJS5eRowzr"),
-    AotVariant("deaots",       "deaot",   "mobilenet", 2, NEVER, 10.2, 83.8, None, False,
+    AotVariant("deaots",       "deaot",   "mobilenet", 2, NEVER, 10.2, 83.8, 0.39, False,
                "1YwIAV5tBtn5spSFxKLBQBEQGwPHyQlHi"),
-    AotVariant("deaotb",       "deaot",   "mobilenet", 3, NEVER, 13.2, 84.6, None, False,
+    AotVariant("deaotb",       "deaot",   "mobilenet", 3, NEVER, 13.2, 84.6, 0.47, False,
                "1BHxsonnvJXylqHlZ1zJHHc-ymKyq-CFf"),
-    AotVariant("deaotl",       "deaot",   "mobilenet", 3, 5,     13.2, 84.7, None, False,
+    AotVariant("deaotl",       "deaot",   "mobilenet", 3, 5,     13.2, 84.7, 0.48, False,
                "18elNz_wi9JyVBcIUYKhRdL08MA-FqHD5"),
-    AotVariant("swinb-aotl",   "aot",     "swin",      3, 5,     65.4, 84.7, None, False,
+    AotVariant("swinb-aotl",   "aot",     "swin",      3, 5,     65.4, 84.7, 1.28, False,
                "192jCGQZdnuTsvX-CVra-KVZl2q1ZR0vW"),
-    AotVariant("r50-aotl",     "aot",     "resnet",    3, 5,     14.9, 84.4, None, True,
+    AotVariant("r50-aotl",     "aot",     "resnet",    3, 5,     14.9, 84.4, 0.54, True,
                "1qJDYn3Ibpquu4ffYoQmVjg1YCbr2JQep"),
-    AotVariant("aott",         "aot",     "mobilenet", 1, NEVER,  5.7, 80.0, None, True,
+    AotVariant("aott",         "aot",     "mobilenet", 1, NEVER,  5.7, 80.0, 0.24, True,
                "1owPmwV4owd_ll6GuilzklqTyAd0ZvbCu"),
-    AotVariant("aots",         "aot",     "mobilenet", 2, NEVER,  7.0, 82.7, None, False,
+    AotVariant("aots",         "aot",     "mobilenet", 2, NEVER,  7.0, 82.7, 0.26, False,
                "1beU5E6Mdnr_pPrgjWvdWurKAIwJSz1xf"),
-    AotVariant("aotb",         "aot",     "mobilenet", 3, NEVER,  8.3, 84.0, None, False,
+    AotVariant("aotb",         "aot",     "mobilenet", 3, NEVER,  8.3, 84.0, 0.35, False,
                "1hH-GOn4GAxHkV8ARcQzsUy8Ax6ndot-A"),
-    AotVariant("aotl",         "aot",     "mobilenet", 3, 5,      8.3, 84.0, None, False,
+    AotVariant("aotl",         "aot",     "mobilenet", 3, 5,      8.3, 84.0, 0.42, False,
                "1L1N2hkSPqrwGgnW9GyFHuG59_EYYfTG4"),
 ]
 # fmt: on
