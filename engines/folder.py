@@ -59,6 +59,16 @@ def verify(folder: Path, manifest: Manifest, names: Iterable[str]) -> None:
             raise InputError(f"{path} is damaged (its checksum differs); {_REBUILD}")
 
 
+def sound_manifest(folder: Path) -> Manifest | None:
+    """The manifest of a folder whose files are all intact, or None."""
+    try:
+        manifest = read_manifest(folder)
+        verify(folder, manifest, files_of(manifest))
+    except InputError:
+        return None
+    return manifest
+
+
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     manifest.checksums = {name: sha256(folder / name) for name in sorted(files_of(manifest))}
     (folder / FILE_NAME).write_bytes(_SCHEMA.dump_json(manifest, indent=1))

@@ -50,3 +50,11 @@ def gpus() -> list[tuple[str, int]]:
         (call("cuDeviceGetName", 256, device).split(b"\0")[0].decode(), capability(device))
         for device in devices
     ]
+
+
+def gpu_names() -> list[str]:
+    """For callers that need no reason: the list is empty where there is no GPU."""
+    try:
+        return [name for name, _ in gpus()]
+    except CudaError:
+        return []

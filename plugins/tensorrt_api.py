@@ -26,14 +26,11 @@ def is_installed(target: str) -> bool:
 
 def default_target() -> tuple[str, str]:
     """The best target on this machine, and why."""
-    try:
-        gpu = cuda.gpus()[0][0]
-    except cuda.CudaError:
-        gpu = None
-    if gpu and is_installed(TENSORRT):
-        return TENSORRT, f"it is installed and {gpu} is present"
+    gpus = cuda.gpu_names()
+    if gpus and is_installed(TENSORRT):
+        return TENSORRT, f"it is installed and {gpus[0]} is present"
     if is_installed(RTX):
-        return RTX, "tensorrt is not installed" if gpu else "it builds without a GPU"
+        return RTX, "tensorrt is not installed" if gpus else "it builds without a GPU"
     if is_installed(TENSORRT):
         return ONNX, "tensorrt builds only on a GPU, and tensorrt-rtx is not installed"
     return ONNX, "neither tensorrt nor tensorrt-rtx is installed, so no engines are built"

@@ -40,10 +40,7 @@ class Failure:
 
 
 def _gpu() -> str | None:
-    try:
-        return cuda.gpus()[0][0]
-    except cuda.CudaError:
-        return None
+    return next(iter(cuda.gpu_names()), None)
 
 
 def _try(case: Path, model: onnx.ModelProto, inputs: Arrays) -> Failure | None:

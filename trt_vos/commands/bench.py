@@ -68,10 +68,7 @@ def run(options: argparse.Namespace) -> int:
     check_size(height, width, "--video-size")
     if any(side % 2 or side < 64 for side in options.video_size):
         raise InputError(f"each side of --video-size must be even, from 64 to {MAX_SIDE}")
-    try:
-        has_gpu = options.device != "cpu" and bool(cuda.gpus())
-    except cuda.CudaError:
-        has_gpu = False
+    has_gpu = options.device != "cpu" and bool(cuda.gpu_names())
     warmup = options.warmup or (50 if has_gpu else 7)
     frames = options.frames or (300 if has_gpu else 5)
     with tempfile.TemporaryDirectory() as work:

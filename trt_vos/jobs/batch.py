@@ -29,12 +29,8 @@ _ATTEMPTS = 3
 
 
 def _local_setups(setup: Setup, workers: int | None) -> list[Setup]:
-    devices = [setup.device]
-    if setup.device in ("auto", "cuda"):
-        try:
-            devices = [f"{setup.device}:{number}" for number in range(len(cuda.gpus()))]
-        except cuda.CudaError as error:
-            _log.debug("no GPU: %s", error)
+    gpus = len(cuda.gpu_names()) if setup.device in ("auto", "cuda") else 0
+    devices = [f"{setup.device}:{number}" for number in range(gpus)] or [setup.device]
     count = workers or len(devices)
     threads = max(1, (os.cpu_count() or 1) // count) if count > 1 else 0
     return [replace(setup, device=devices[n % len(devices)], threads=threads) for n in range(count)]

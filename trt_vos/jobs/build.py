@@ -9,7 +9,14 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from trt_vos import engines, export, model, plugins
 from trt_vos.engines import builder
-from trt_vos.engines.folder import files_of, read_manifest, replacing, verify, write_manifest
+from trt_vos.engines.folder import (
+    files_of,
+    read_manifest,
+    replacing,
+    sound_manifest,
+    verify,
+    write_manifest,
+)
 from trt_vos.engines.manifest import Manifest, Memory
 from trt_vos.errors import InputError
 from trt_vos.model import variants
@@ -51,10 +58,7 @@ class Toolchain:
 
     @property
     def can_run(self) -> bool:
-        try:
-            return bool(cuda.gpus())
-        except cuda.CudaError:
-            return False
+        return bool(cuda.gpu_names())
 
 
 @dataclass(frozen=True)
@@ -82,15 +86,6 @@ def _memory(variant: Variant, settings: Settings) -> Memory:
     frames, gap = settings.memory_frames or _BANK_FRAMES, settings.memory_gap or variant.memory_gap
     recent = 0 if gap == variants.NEVER else min(frames, variant.recent_frames or frames)
     return Memory(frames, gap, recent)
-
-
-def _sound_manifest(folder: Path) -> Manifest | None:
-    try:
-        manifest = read_manifest(folder)
-        verify(folder, manifest, files_of(manifest))
-    except InputError:
-        return None
-    return manifest
 
 
 def _finish(draft: Path, manifest: Manifest, toolchain: Toolchain) -> None:
@@ -142,7 +137,7 @@ def build(settings: Settings, out: Path | None, toolchain: Toolchain) -> Outcome
     origin = sha256(weights) if weights else "random"
     # Saved tracker state is tied to the recipe, so it leaves out all that state does not feel.
     recipe = digest([variant.name, origin, sizes, asdict(memory)])
-    present = _sound_manifest(out)
+    present = sound_manifest(out)
     if present and (recipe, settings.precision, wants_prompter, code_digest()) == (
         present.recipe,
         present.precision,

@@ -13,7 +13,13 @@ from filelock import FileLock
 from trt_vos import __version__
 from trt_vos.checks import stored
 from trt_vos.checks.pytorch import pytorch_backend
-from trt_vos.engines.folder import files_of, read_manifest, replacing, verify, write_manifest
+from trt_vos.engines.folder import (
+    files_of,
+    read_manifest,
+    replacing,
+    sound_manifest,
+    write_manifest,
+)
 from trt_vos.engines.manifest import Manifest
 from trt_vos.errors import InputError
 from trt_vos.export import networks
@@ -75,10 +81,8 @@ def add_prompter(folder: Path, manifest: Manifest) -> None:
     key = digest([manifest.versions["code"], manifest.precision, _PROMPTER_SIZE])[:16]
     cached = cache_folder("prompter") / key
     with FileLock(cached.with_suffix(".wait")):
-        try:
-            own = read_manifest(cached)
-            verify(cached, own, files_of(own))
-        except InputError:
+        own = sound_manifest(cached)
+        if own is None:
             _log.info("exporting the prompter, once, to %s", cached)
             _export_prompter(cached, manifest)
             own = read_manifest(cached)
