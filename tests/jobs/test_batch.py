@@ -1,6 +1,7 @@
 import json
 import shutil
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -161,3 +162,18 @@ def test_every_good_clip_is_done_once_despite_a_killed_worker(where, sam2, tmp_p
     first, *others = (masks_in(out / f"good {n}") for n in range(3))
     assert len(first) == 20 and all((x[n] == first[n]).all() for x in others for n in first)
     assert stamps == {path: path.stat().st_mtime_ns for path in stamps}
+
+
+@pytest.mark.parametrize("where", ["locally", pytest.param("on Ray", marks=pytest.mark.slow)])
+def test_a_gpu_fault_fails_one_clip_and_not_those_after_it(
+    where, sam2, tmp_path, request, monkeypatch
+):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
+    command = [sys.executable, "-c", "from standins import gpu_fault; exit(gpu_fault.main())"]
+    command += ["batch", clip_folder(tmp_path / "clips", 2, count=2), "--engine", sam2]
+    command += ["--out", tmp_path / "out", "--workers", "1", "--json"]
+    if where == "on Ray":
+        command += ["--ray", request.getfixturevalue("ray_cluster")]
+    summary = json.loads(subprocess.run(command, stdout=subprocess.PIPE, timeout=300).stdout)
+    assert statuses(summary) == {"corrupt": "failed", "good 0": "done", "good 1": "done"}
+    assert "ILLEGAL_ADDRESS" in summary["clips"][0]["error"]

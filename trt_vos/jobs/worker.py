@@ -2,14 +2,20 @@
 
 import functools
 import logging
+import os
+import threading
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from trt_vos.errors import TrtVosError
+from trt_vos.errors import InputError, NonFinite, TrtVosError
 from trt_vos.jobs.infer import Run
 from trt_vos.jobs.request import Request
 from trt_vos.runtime.engine import Engine
+
+# After a fault such as an illegal address, CUDA fails every call until the process ends.
+_suspect = threading.Event()
+_HARMLESS = (InputError, NonFinite, OSError)
 
 
 @dataclass(frozen=True)
@@ -46,12 +52,16 @@ def _engine(setup: Setup) -> Engine:
 
 def track(setup: Setup, request: Request) -> Result:
     """A clip's fault is a result. An engine folder that does not load raises."""
+    if _suspect.is_set():
+        os._exit(1)  # the batch, or Ray, gives this clip to a new process
     engine, clip = _engine(setup), request.out.name
     log, warnings = logging.getLogger("trt_vos"), _Warnings()
     log.addHandler(warnings)
     try:
         report = Run(engine, request).execute()
     except Exception as error:
+        if not isinstance(error, _HARMLESS):
+            _suspect.set()
         cause = str(error) if isinstance(error, TrtVosError) else f"{type(error).__name__}: {error}"
         return Result(clip, "failed", error=cause, warnings=warnings.messages)
     finally:
