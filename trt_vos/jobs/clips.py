@@ -87,6 +87,16 @@ def _table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
     raise InputError(f"{path} needs a header row with a column `video`; see docs/scale.md")
 
 
+def _frame(cell: str, where: str) -> str:
+    """A frame's name, or its number without what a spreadsheet's number format adds."""
+    if re.fullmatch(r"[1-9]\d{0,2}[.,]000", cell):
+        whole = cell[:-4]
+        raise InputError(f"{where}: {cell} could be {whole} or {whole}000; write one of those")
+    if re.fullmatch(r"\d{1,3}([,\s]\d{3})+", cell):
+        return re.sub(r"\D", "", cell)
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", cell)
+
+
 def _from_list(path: Path, template: Request) -> Clips:
     def located(cell: str | None) -> Path | None:
         return path.parent / Path(cell.replace("\\", "/")).expanduser() if cell else None
@@ -94,14 +104,15 @@ def _from_list(path: Path, template: Request) -> Clips:
     header, rows = _table(path)
     clips = []
     for line, row in rows:
+        where = f"{path}, line {line}"
         if any(row[len(header) :]):
-            raise InputError(f"{path}, line {line} has more cells than the header; quote its paths")
+            raise InputError(f"{where} has more cells than the header; quote its paths")
         cells = {
             key: cell for key, cell in zip(header, row, strict=False) if cell and key in _COLUMNS
         }
         if not (video := located(cells.get("video"))):
-            raise InputError(f"{path}, line {line} names no video")
-        frames = {key: re.sub(r"[.,]0+$", "", cells[key]) for key in _COLUMNS[4:] if key in cells}
+            raise InputError(f"{where} names no video")
+        frames = {key: _frame(cells[key], where) for key in _COLUMNS[4:] if key in cells}
         request = replace(
             template,
             video=str(video),
@@ -113,7 +124,7 @@ def _from_list(path: Path, template: Request) -> Clips:
         )
         name = cells.get("name") or (video.name if video.is_dir() else video.stem)
         if re.search(r"[/\\]|^\.", name):
-            raise InputError(f"{path}, line {line}: {name!r} cannot name a folder")
+            raise InputError(f"{where}: {name!r} cannot name a folder")
         clips.append((name, request))
     return clips
 
