@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,9 +10,14 @@ from typing import Any
 from tqdm import tqdm
 
 
+class _Bar(tqdm):  # type: ignore[misc]
+    # tqdm's own lock is a named semaphore, which a killed worker would leave behind.
+    _lock = threading.RLock()
+
+
 def progress_bar(total: int | None, unit: str, *, shown: bool = True) -> Any:
     interval = 0.1 if sys.stderr.isatty() else 10.0
-    return tqdm(total=total, unit=unit, disable=not shown, mininterval=interval, miniters=0)
+    return _Bar(total=total, unit=unit, disable=not shown, mininterval=interval, miniters=0)
 
 
 def describe(bar: Any, text: str) -> None:
@@ -22,7 +28,7 @@ def describe(bar: Any, text: str) -> None:
 class _AboveBars(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+        _Bar.write(prefix + record.getMessage(), file=sys.stderr)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 import json
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -15,6 +16,7 @@ from trt_vos.checks import scene
 from trt_vos.jobs import clips
 from trt_vos.jobs.request import Request
 from trt_vos.runtime.media.images import write_labels
+from trt_vos.runtime.state_file import read_state
 
 TEMPLATE = Request("", Path("out"))
 
@@ -80,18 +82,44 @@ def test_a_list_reads_as_spreadsheets_save_it(text, encoding, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("cell", "frame"),
+    [("1,200", "1200"), ("12\xa0000", "12000"), ("1200.00", "1200"), ("shot.0000", "shot.0000")],
+)
+def test_a_lists_frames_lose_their_number_format_and_names_stay(cell, frame, tmp_path):
+    (tmp_path / "list.csv").write_text(f"video;end\na.mp4;{cell}", encoding="utf-8")
+    assert clips.find(tmp_path / "list.csv", TEMPLATE)[0].end == frame
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         ("a.mp4,a.png", "header"),
         ("video\nx/a.mp4\ny/A.mov", "2 clips are named a"),
         ("video,name\na.mp4,../up", "cannot name a folder"),
         ("video,mask\n,a.png", "line 2 names no video"),
+        ('video,end\na.mp4,"2,000"', "line 2: 2,000 could be 2 or 2000"),
     ],
 )
 def test_a_faulty_list_is_refused(text, message, tmp_path):
     (tmp_path / "list.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         clips.find(tmp_path / "list.csv", TEMPLATE)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_workers_save_their_clips_and_end_with_a_stopped_batch(number, sam2, tmp_path):
+    out = tmp_path / "out"
+    command = [*COMMAND, "batch", clip_folder(tmp_path / "clips", 60, count=2), "--engine", sam2]
+    with subprocess.Popen([*command, "--out", out], stderr=subprocess.PIPE, text=True) as batch:
+        while batch.poll() is None and not list(out.glob("good 0/masks/*.png")):
+            time.sleep(0.02)
+        batch.send_signal(number)
+        messages = batch.communicate(timeout=60)[1]  # ends when no worker holds the pipe
+    if number == signal.SIGTERM:
+        assert batch.returncode == 130 and messages.endswith("run it again to go on\n")
+    ledger = read_state(out / "good 0/.state.npz")[0]["notes"]
+    assert ledger["high"] == len(masks_in(out / "good 0")) < 60
+    assert not (out / "good 1").exists()
 
 
 @pytest.fixture
@@ -104,6 +132,7 @@ def ray_cluster(tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_USAGE_STATS_REPORT_URL", "")  # for the report that statistics are off
     # Without this, it finds its own address by routing towards a public DNS server.
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    monkeypatch.setenv("RAY_worker_niceness", "0")  # or any other work on the machine starves them
     import ray
 
     assert not ray._private.ray_constants.ENABLE_RAY_CLUSTER

@@ -1,6 +1,7 @@
 """`trt-vos batch`."""
 
 import argparse
+import signal
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
@@ -34,13 +35,17 @@ def run(options: argparse.Namespace) -> int:
         resume=not options.overwrite,
         **shared.tracking(options),
     )
-    results = batch.run(
-        Setup(options.engine, options.backend, options.device),
-        clips.find(options.clips, template, options.split),
-        out,
-        workers=options.workers,
-        ray_address=options.ray,
-    )
+    setup = Setup(options.engine, options.backend, options.device)
+    requests = clips.find(options.clips, template, options.split)
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)  # how schedulers stop jobs
+    try:
+        results = batch.run(setup, requests, out, workers=options.workers, ray_address=options.ray)
+    except KeyboardInterrupt:
+        if options.overwrite:
+            raise
+        raise KeyboardInterrupt("run it again to go on") from None
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
     counts = Counter(result.status for result in results)
     totals = {status: counts[status] for status in ("done", "skipped", "failed")}
     if options.json:

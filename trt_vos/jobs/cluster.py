@@ -1,7 +1,7 @@
 """A batch on Ray: one actor for each GPU. Ray places and restarts them, and retries clips."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import replace
 
 import ray
@@ -43,7 +43,7 @@ def _pool(setup: Setup, workers: int | None, clips: int, attempts: int) -> tuple
 
 def on_ray(
     address: str, setup: Setup, requests: Sequence[Request], workers: int | None, attempts: int
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """A clip whose actor dies on every attempt gives no result."""
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)

@@ -22,7 +22,6 @@ from trt_vos.jobs.result_folder import PICTURE, STATE, claim, read_run, write_ru
 from trt_vos.jobs.schedule import Schedule
 from trt_vos.progress import progress_bar
 from trt_vos.runtime.engine import Engine, parts_of
-from trt_vos.runtime.labels import areas, ids_in
 from trt_vos.runtime.media.images import write_png
 from trt_vos.runtime.media.painting import Painter
 from trt_vos.runtime.media.source import Frame, Source
@@ -83,14 +82,15 @@ class Run:
 
     def _finished_run(self, folder: Path) -> dict[str, Any] | None:
         earlier = read_run(folder)
-        for what, value in self._fingerprints.items() if earlier else ():
-            assert earlier is not None
+        if earlier is None:
+            return None
+        for what, value in self._fingerprints.items():
             if earlier.get("fingerprints", {}).get(what) != value:
                 raise InputError(
                     f"cannot resume {self._request.out}: the {what} changed since it was begun; "
                     "pass --overwrite to start again"
                 )
-        return earlier if earlier and earlier["status"] == "complete" else None
+        return earlier if earlier["status"] == "complete" else None
 
     def _discover(self, frame: Frame) -> np.ndarray:
         with Tracker(self._engine) as tracker:
@@ -100,7 +100,7 @@ class Run:
                 f"no object stands out on frame {frame.name}; mark one with --point, --box or "
                 "--mask, or choose another --frame"
             )
-        self._schedule.first_marks = {x: (frame.index, int(areas(found)[x])) for x in ids_in(found)}
+        self._schedule.mark_found(found)
         return found
 
     def _announce(self, found: np.ndarray | None) -> None:
@@ -176,7 +176,7 @@ class Run:
                 "%s shows them; --point, --box or --mask chooses others",
                 self._request.out / PICTURE,
             )
-        passes = Passes(self._engine, self._request, source, schedule, folder, found, go_on)
+        passes = Passes(self._engine, self._request, source, schedule, folder, go_on)
         began = time.perf_counter()
         try:
             passes.run(frames)
@@ -187,7 +187,7 @@ class Run:
         is_complete = source.is_live or not passes.is_stopped
         status = "complete" if is_complete else "interrupted"
         report = self._report(status, passes, time.perf_counter() - began)
-        if is_complete and passes.ledger.high <= schedule.anchor and not passes.is_stopped:
+        if not passes.is_stopped and passes.ledger.high <= schedule.anchor:
             raise InputError(f"the video ends before frame {schedule.anchor}, the first marked")
         write_run(folder, report)
         if not is_complete:
@@ -207,9 +207,13 @@ class Run:
         return min(stops) - self._schedule.start if stops else None
 
     def execute(
-        self, *, show_progress: bool = False, on_frame: Callable[[Tracker], object] = lambda _: None
+        self,
+        *,
+        show_progress: bool = False,
+        on_frame: Callable[[Tracker], object] = lambda _: None,
+        stop: threading.Event | None = None,
     ) -> dict[str, Any]:
-        """Track, and return what `run.json` holds."""
+        """Track, and return what `run.json` holds. Setting `stop` does what Ctrl-C does."""
         request = self._request
         with claim(request.out, overwrite=request.overwrite, resume=request.resume) as folder:
             if finished := self._finished_run(folder):
@@ -223,7 +227,7 @@ class Run:
                     bar = progress_bar(self._expected_frames(), "frame", shown=show_progress)
                 bar.update(ledger.frames - bar.n)
                 on_frame(tracker)
-                return not asked.is_set()
+                return not (asked.is_set() or (stop and stop.is_set()))
 
             try:
                 with _deferring_signals() as asked:

@@ -5,7 +5,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
 
@@ -27,7 +26,7 @@ _SAVE_FRAMES, _SAVE_SECONDS = 100, 60.0
 
 
 class Passes:
-    """`found` marks the first frame where nothing else does. `go_on` is asked after each frame."""
+    """`go_on` is asked after each frame."""
 
     def __init__(
         self,
@@ -36,11 +35,10 @@ class Passes:
         source: Source,
         schedule: Schedule,
         folder: Path,
-        found: np.ndarray | None,
         go_on: Callable[[Ledger, Tracker], bool],
     ) -> None:
         self._request, self._source, self._schedule = request, source, schedule
-        self._found, self._go_on, self._state = found, go_on, folder / STATE
+        self._go_on, self._state = go_on, folder / STATE
         self._engine = engine
         ids = sorted(schedule.first_marks)
         self._outputs = Outputs(folder, request.products, ids)
@@ -53,8 +51,6 @@ class Passes:
         self._saved_at = time.monotonic()
 
     def _restore(self, tracker: Tracker) -> bool:
-        if not self._state.exists():
-            return False
         try:
             ledger = Ledger(**tracker.load(self._state))
             for index in range(ledger.low, ledger.high):
@@ -69,12 +65,9 @@ class Passes:
         return True
 
     def _step(self, tracker: Tracker, frame: Frame) -> np.ndarray:
-        schedule = self._schedule
-        marks = schedule.marks(frame.index)
+        marks, mask = self._schedule.marks(frame.index), self._schedule.mask(frame.index)
         for object_id in marks.removed:
             tracker.remove(object_id)
-        is_found = schedule.is_unprompted and frame.index == schedule.anchor
-        mask = self._found if is_found else schedule.mask(frame.index)
         try:
             return tracker.step(frame.rgb, mask, prompts=marks.prompts)
         except InputError as error:
@@ -96,7 +89,7 @@ class Passes:
         )
         if (is_due or self.is_stopped) and not self._source.is_live:
             self._outputs.flush_files()  # a state must never be ahead of the masks
-            tracker.save(self._state, asdict(self.ledger))
+            tracker.save(self._state, vars(self.ledger))  # `asdict` would copy every range
             self._saved_at = time.monotonic()
         return labels
 
@@ -125,18 +118,21 @@ class Passes:
                 if self.is_stopped:
                     return
 
-    def _fresh(self, old: Tracker | None) -> Tracker:
+    def _retire(self, tracker: Tracker) -> None:
+        self.seconds.update(stage_seconds(tracker))
+        tracker.close()
+
+    def _fresh(self, old: Tracker | None = None) -> Tracker:
         if old:
-            self.seconds.update(stage_seconds(old))
-            old.close()
+            self._retire(old)
         return Tracker(self._engine, void=False)
 
     def run(self, frames: Iterator[Frame]) -> None:
         """`frames` starts at the schedule's first frame."""
-        tracker = self._fresh(None)
+        tracker = self._fresh()
         try:
             with self._outputs:
-                if not self._restore(tracker):
+                if self._state.exists() and not self._restore(tracker):
                     tracker = self._fresh(tracker)
                 if self.ledger.low > self._schedule.start:
                     self._backward(tracker)
@@ -145,5 +141,4 @@ class Passes:
                 if not self.is_stopped:
                     self._forward(tracker, frames)
         finally:
-            self.seconds.update(stage_seconds(tracker))
-            tracker.close()
+            self._retire(tracker)

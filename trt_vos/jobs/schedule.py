@@ -10,7 +10,7 @@ import numpy as np
 
 from trt_vos.errors import InputError
 from trt_vos.jobs.request import Request
-from trt_vos.runtime.labels import ids_in
+from trt_vos.runtime.labels import areas, ids_in
 from trt_vos.runtime.media.frame_folder import FrameFolder
 from trt_vos.runtime.media.images import image_files, last_number
 from trt_vos.runtime.media.masks import MaskReader
@@ -43,6 +43,7 @@ class Schedule:
         self.names: dict[int, str] = {}
         self.first_marks: dict[int, tuple[int, int | None]] = {}  # id: frame and area
         self._marks: dict[int, Marks] = defaultdict(Marks)
+        self._found: np.ndarray | None = None
         self._checks: list[object] = [self.start, self.end]
 
         chosen = self._position(request.frame, "--frame") if request.frame else self.start
@@ -154,10 +155,17 @@ class Schedule:
             check = None if mask is None else zlib.crc32(mask.tobytes())
             self._checks.append([index, check, list(map(asdict, marks.prompts)), marks.removed])
 
+    def mark_found(self, labels: np.ndarray) -> None:
+        """Where the user marked nothing, the objects found on the anchor are its mask."""
+        self._found, pixels = labels, areas(labels)
+        self.first_marks = {x: (self.anchor, int(pixels[x])) for x in ids_in(labels)}
+
     def marks(self, index: int) -> Marks:
         return self._marks.get(index) or Marks()
 
     def mask(self, index: int) -> np.ndarray | None:
+        if self._found is not None and index == self.anchor:
+            return self._found
         marks, merged = self.marks(index), None
         for path, object_id in marks.masks:
             labels = self._reader.read(path)

@@ -16,6 +16,8 @@ from trt_vos.runtime.engine import Engine
 # After a fault such as an illegal address, CUDA fails every call until the process ends.
 _suspect = threading.Event()
 _HARMLESS = (InputError, NonFinite, OSError)
+_ending, _tracking = threading.Event(), threading.Lock()
+_SECONDS_TO_SAVE = 60
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,8 @@ def track(setup: Setup, request: Request) -> Result:
     log, warnings = logging.getLogger("trt_vos"), _Warnings()
     log.addHandler(warnings)
     try:
-        report = Run(engine, request).execute()
+        with _tracking:
+            report = Run(engine, request).execute(stop=_ending)
     except Exception as error:
         if not isinstance(error, _HARMLESS):
             _suspect.set()
@@ -68,6 +71,13 @@ def track(setup: Setup, request: Request) -> Result:
         log.removeHandler(warnings)
     status: Literal["done", "skipped"] = "skipped" if report.get("skipped") else "done"
     return Result(clip, status, report["frames"], None, warnings.messages, engine.description)
+
+
+def end() -> None:
+    """End this process, once the clip that it is on has saved its state."""
+    _ending.set()
+    _tracking.acquire(timeout=_SECONDS_TO_SAVE)
+    os._exit(1)
 
 
 def lost(request: Request) -> Result:
