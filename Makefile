@@ -50,7 +50,7 @@ bench: .venv/.tools
 	$(BIN)/python benchmarks/models.py
 	$(BIN)/python benchmarks/host.py
 	$(BIN)/python benchmarks/local_attention.py
-	$(if $(HAS_GPU),$(BIN)/python benchmarks/kernels.py)
+	$(if $(HAS_GPU),$(BIN)/python benchmarks/gpu_kernels.py)
 
 $(DEMO)/clip.mp4: .venv/.tools
 	$(BIN)/python -m trt_vos.checks.scene $(DEMO)

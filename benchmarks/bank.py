@@ -1,33 +1,56 @@
-"""What a bounded bank costs in accuracy on one DAVIS sequence: `bank.py DAVIS_FOLDER SEQUENCE`.
+"""What the default bank costs `sam2.1-tiny` on a DAVIS sequence: `bank.py DAVIS_FOLDER SEQUENCE`.
 
-Every object is corrected on every tenth frame, and those frames are not scored. The larger bank
-has room for all the corrections, so it stands for SAM 2's own unbounded memory.
+With one prompt it is set against `transformers`, which evicts nothing. With a correction on every
+tenth frame it is set against a bank with room for them all. Prompted frames are not scored.
 """
 
-import shutil
 import sys
-import tempfile
 from pathlib import Path
 
+import numpy as np
 from models import command
+from PIL import Image
+
+from trt_vos import Tracker
+from trt_vos.checks import scores
+from trt_vos.checks.baseline import Stepper, transformers_stepper
+from trt_vos.checks.pytorch import model_of
+from trt_vos.engines.folder import read_manifest
 
 EVERY = 10
 
 
+def score(name: str, step: Stepper, clip: list[tuple[np.ndarray, np.ndarray]], every: int) -> None:
+    pairs = []
+    for index, (rgb, truth) in enumerate(clip[:-1]):  # DAVIS does not score the last frame
+        if index % every:
+            pairs.append((step(rgb, None), truth))
+        else:
+            step(rgb, truth)
+    found = scores.score_frames("", pairs)
+    each = ", ".join(f"object {x.id} {scores.overall([x])['jf']:.2f}" for x in found)
+    print(f"{name}: {scores.overall(found)['jf']:.2f} J&F ({each})", flush=True)
+
+
 def main(root: Path, sequence: str) -> None:
-    masks = sorted((root / "Annotations/480p" / sequence).iterdir())
-    with tempfile.TemporaryDirectory() as work:
-        for number, path in enumerate(masks):
-            folder = Path(work, "truth" if number % EVERY else "prompts")
-            folder.mkdir(exist_ok=True)
-            shutil.copy(path, folder)
-        clip = ("--video", root / "JPEGImages/480p" / sequence, "--mask", f"{work}/prompts")
-        for frames in (8, 2 * max(6, -(-len(masks) // EVERY))):
-            engine, out = f"build/bench/bank-{frames}", f"{work}/{frames}"
-            command("build", "--preset", "fast", "--memory-frames", frames, "--out", engine)
-            command("infer", "--engine", engine, *clip, "--out", out)
-            scores = command("eval", "--pred", out, "--truth", f"{work}/truth", "--all-frames")
-            print(f"a bank of {frames}: {scores['jf']:.2f} J&F")
+    frames, masks = (
+        [np.asarray(Image.open(x)) for x in sorted((root / kind / "480p" / sequence).iterdir())]
+        for kind in ("JPEGImages", "Annotations")
+    )
+    clip = list(zip(frames, masks, strict=True))
+    slots = 2 * max(6, -(-len(clip) // EVERY))  # half are for prompted frames
+    default, roomy = "build/bench/sam2.1-tiny-1024x1024", f"build/bench/bank-{slots}"
+    command("build", "--out", default)
+    command("build", "--memory-frames", slots, "--out", roomy)
+    for name, folder, every in (
+        ("corrections, the default bank", default, EVERY),
+        (f"corrections, a bank of {slots}", roomy, EVERY),
+        ("one prompt, the default bank", default, len(clip)),
+    ):
+        with Tracker(folder) as tracker:
+            score(name, tracker.step, clip, every)
+    module = model_of(read_manifest(Path(default)), None).module
+    score("one prompt, transformers", transformers_stepper(module, "cpu"), clip, len(clip))
 
 
 if __name__ == "__main__":

@@ -1,67 +1,112 @@
 """Memory and time per frame over 30,000 frames, with corrections and objects that come and go.
 
-A shared machine's speed wanders by tens of percent, so a fixed control step is timed alongside.
+A shared machine's speed wanders by more than the growth to be found. So a second process starts
+the same run 27,000 frames late, and the two take turns: one ends as the other gets to frame 3,000.
 """
 
+import argparse
 import json
+import multiprocessing
 import tempfile
 import time
+from collections.abc import Generator
+from contextlib import closing
+from itertools import count, islice
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 import numpy as np
 import psutil
 from models import built
 
-from trt_vos import Engine, Tracker
+from trt_vos import Engine
 from trt_vos.checks import scene
 from trt_vos.jobs.infer import Run
 from trt_vos.jobs.request import Request
+from trt_vos.progress import progress_bar
 from trt_vos.runtime.media.images import write_labels
 
-FRAMES, EARLY, WINDOW, SIZE = 30_000, 3000, 2000, (96, 128)
+FRAMES, EARLY, WINDOW, TURN, SIZE = 30_000, 3000, 2000, 10, (96, 128)
+MODELS = {"aott": ((65, 65), "--memory-gap", "5"), "sam2.1-tiny": ((64, 64),)}
+Turn = tuple[float, float]  # milliseconds a frame, and resident MB
 
 
-def write_prompts(folder: Path) -> Path:
+def write_prompts(folder: Path) -> None:
     """Object 1 is corrected every 10 frames. Another arrives every 100, and leaves 50 later."""
-    write_labels(folder / "both.png", next(scene.frames(*SIZE, 2))[1])
     write_labels(folder / "visitor.png", np.pad(np.ones((32, 32), np.uint8), ((8, 56), (88, 8))))
-    prompts = [{"frame": n, "id": 1, "mask": "both.png"} for n in range(0, FRAMES, 10)]
+    prompts = [{"frame": n, "id": 1, "mask": "first.png"} for n in range(0, FRAMES, 10)]
     for number, frame in enumerate(range(0, FRAMES, 100)):
         visitor = 2 + number % 20
         prompts.append({"frame": frame, "id": visitor, "mask": "visitor.png"})
         prompts.append({"frame": frame + 50, "id": visitor, "remove": True})
     (folder / "prompts.json").write_text(json.dumps({"format": 1, "prompts": prompts}))
-    return folder / "prompts.json"
+
+
+def track(engine: str, out: Path, parent: Connection) -> None:
+    """What `infer` does, with a wait for the parent after each turn."""
+    numbers, began = count(1), time.perf_counter()
+
+    def on_frame(_: object) -> None:
+        nonlocal began
+        if next(numbers) % TURN == 0:
+            seconds = time.perf_counter() - began
+            parent.send((1000 * seconds / TURN, psutil.Process().memory_info().rss / 2**20))
+            parent.recv()
+            began = time.perf_counter()
+
+    request = Request(str(out.parent / "clip.mp4"), out, prompts_file=out.parent / "prompts.json")
+    Run(Engine(engine, threads=1), request).execute(on_frame=on_frame)
+
+
+def turns(engine: str, out: Path) -> Generator[Turn, None, None]:
+    """A run in a process of its own, which goes on only while its next turn is awaited."""
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    process = context.Process(target=track, args=(engine, out, theirs))
+    process.start()
+    theirs.close()
+    try:
+        while True:
+            yield ours.recv()
+            ours.send(None)
+    finally:
+        process.kill()
+        process.join()
+
+
+def summary(done: list[Turn]) -> tuple[float, float]:
+    """The mean time of the last frames, saving the state included, and the memory after them."""
+    return np.mean([ms for ms, _ in done[-WINDOW // TURN :]]), done[-1][1]
 
 
 def main() -> None:
-    engine = Engine(built("aott", "--memory-gap", "5", size=(65, 65)), threads=1)
-    process = psutil.Process()
-    samples = np.full((FRAMES, 3), np.nan)
-    rows = enumerate(samples)
-    rgb, labels = next(scene.frames(*SIZE, 2))
-    control = Tracker(engine)
-
-    def sample(_: object) -> None:
-        index, row = next(rows)
-        row[:2] = time.perf_counter(), process.memory_info().rss / 2**20
-        if index % 10 == 5:  # a new object's first frame costs the same at any time
-            began = time.perf_counter()
-            control.step(rgb, labels == 1)
-            row[2] = time.perf_counter() - began
-            control.remove(1)
-
-    with tempfile.TemporaryDirectory() as work, control:
-        folder = Path(work)
-        scene.write_clip(folder, FRAMES, *SIZE, 2)
-        request = Request(f"{work}/clip.mp4", folder / "out", prompts_file=write_prompts(folder))
-        Run(engine, request).execute(show_progress=True, on_frame=sample)
-    for end in (EARLY, FRAMES):
-        times, memory, fixed = samples[end - WINDOW : end].T
-        frame = np.median(np.diff(times))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", nargs="?", choices=MODELS, default="aott")
+    model = parser.parse_args().model
+    size, *flags = MODELS[model]
+    engine = built(model, *flags, size=size)
+    long: list[Turn] = []
+    late: list[Turn] = []
+    with (
+        tempfile.TemporaryDirectory() as work,
+        closing(turns(engine, Path(work, "long"))) as long_run,
+        closing(turns(engine, Path(work, "late"))) as late_run,
+        progress_bar(FRAMES, "frame") as bar,
+    ):
+        scene.write_clip(Path(work), FRAMES, *SIZE, 2)
+        write_prompts(Path(work))
+        for turn in islice(long_run, FRAMES // TURN):
+            long.append(turn)
+            if len(long) * TURN > FRAMES - EARLY:
+                late.append(next(late_run))
+            bar.update(TURN)
+    end = summary(long)
+    print(f"frame {FRAMES}: {end[0]:.2f} ms, {end[1]:.1f} MB")
+    for name, early in (("the same run", long[: EARLY // TURN]), ("the late run", late)):
+        ms, memory = summary(early)
         print(
-            f"frame {end}: {np.median(memory):.1f} MB, {1000 * frame:.3f} ms, "
-            f"{frame / np.nanmedian(fixed):.3f} of the control's time"
+            f"frame {EARLY} of {name}: {ms:.2f} ms, {memory:.1f} MB; "
+            f"the end is {end[0] / ms - 1:+.1%} in time and {end[1] / memory - 1:+.1%} in memory"
         )
 
 
