@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from models import command
+from models import built, command
 from PIL import Image
 
 from trt_vos import Tracker
@@ -39,8 +39,7 @@ def main(root: Path, sequence: str) -> None:
     )
     clip = list(zip(frames, masks, strict=True))
     slots = 2 * max(6, -(-len(clip) // EVERY))  # half are for prompted frames
-    default, roomy = "build/bench/sam2.1-tiny-1024x1024", f"build/bench/bank-{slots}"
-    command("build", "--out", default)
+    default, roomy = built("sam2.1-tiny"), f"build/bench/bank-{slots}"
     command("build", "--memory-frames", slots, "--out", roomy)
     for name, folder, every in (
         ("corrections, the default bank", default, EVERY),
