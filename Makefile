@@ -77,7 +77,7 @@ $(DEMO)/clip.mp4: .venv/.tools
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "trt-vos needs Python 3.11 or later; set PYTHON=")'
 	$(PYTHON) -m venv $(if $(IS_JETSON),--system-site-packages) .venv
 	@echo "Installing into .venv; this takes a few minutes, once."
-	$(PIP) -c constraints.txt -e '.[build,$(EXTRAS_$(CUDA)_$(TENSORRT))]'
+	$(PIP) -c constraints.txt -e '.[build,openvino,$(EXTRAS_$(CUDA)_$(TENSORRT))]'
 	$(MATCH_BINDINGS)
 	touch $@
 

@@ -40,7 +40,7 @@ def main(root: Path, sequence: str) -> None:
     clip = list(zip(frames, masks, strict=True))
     slots = 2 * max(6, -(-len(clip) // EVERY))  # half are for prompted frames
     default, roomy = built("sam2.1-tiny"), f"build/bench/bank-{slots}"
-    command("build", "--memory-frames", slots, "--out", roomy)
+    command("build", "--preset", "exact", "--memory-frames", slots, "--out", roomy)
     for name, folder, every in (
         ("corrections, the default bank", default, EVERY),
         (f"corrections, a bank of {slots}", roomy, EVERY),

@@ -1,39 +1,49 @@
-"""The host's share of a 480p frame, with the networks left out: tracking, reading and writing."""
+"""The host's share of a frame, with the networks left out: tracking, reading and writing."""
 
+import argparse
 import tempfile
 import time
 from contextlib import closing
+from fractions import Fraction
 from itertools import cycle, islice
 from pathlib import Path
 
+import av
 import numpy as np
 from models import built
 
 from trt_vos import scene
 from trt_vos.checks.functions import FunctionBackend
 from trt_vos.engines.folder import read_manifest
+from trt_vos.engines.manifest import Manifest
+from trt_vos.jobs.infer import Run
 from trt_vos.jobs.ledger import Ledger
-from trt_vos.ownership import OwnedFiles
+from trt_vos.jobs.request import Request
 from trt_vos.runtime.core import Core
-from trt_vos.runtime.doubts import Doubts
 from trt_vos.runtime.engine import Engine
 from trt_vos.runtime.marks import marks_of
-from trt_vos.runtime.masks import Masks
-from trt_vos.runtime.media.sinks.layout import Layout, Products
-from trt_vos.runtime.media.sinks.outputs import Outputs
-from trt_vos.runtime.media.sources.contract import Frame
+from trt_vos.runtime.media.images import write_labels
+from trt_vos.runtime.media.sinks.layout import Products
 from trt_vos.runtime.media.sources.opening import open_source
 from trt_vos.runtime.route import Route
 
-FRAMES, OBJECTS = 1000, 3
-RGB, LABELS = zip(*islice(scene.frames(480, 854, OBJECTS), 50), strict=True)
+FRAMES, OBJECTS, SIZE = 500, 3, (1080, 1920)
+RGB, LABELS = zip(*islice(scene.frames(*SIZE, OBJECTS), 50), strict=True)
 
 
 class NoNetworks(FunctionBackend):
-    """Stages do nothing, and the bank's copies, which a GPU makes by itself, are left out too."""
+    """Stages give ready answers, and the copies that a GPU makes by itself are left out."""
 
-    def __init__(self) -> None:
-        super().__init__("no networks", lambda stage: lambda inputs: {})
+    def __init__(self, manifest: Manifest) -> None:
+        labels, covered = cycle(LABELS), np.zeros(manifest.networks[0].grid, bool)
+        covered[20:32, 20:32] = True
+
+        def answer(inputs: dict) -> dict:
+            if "window" in inputs:
+                return {"covered": covered.ravel()[inputs["window"]], "scores": np.ones(1)}
+            return {"labels": next(labels)} if "ids" in inputs else {}
+
+        super().__init__("no networks", lambda stage: answer)
 
     def open(self):
         device = super().open()
@@ -41,11 +51,15 @@ class NoNetworks(FunctionBackend):
         return device
 
 
-def tracking_ms(model: str) -> tuple[float, float]:
-    manifest = read_manifest(Path(built(model)))
+def engine_of(folder: str | Path) -> Engine:
+    manifest = read_manifest(Path(folder))
+    return Engine(manifest, NoNetworks(manifest))
+
+
+def tracking_ms(engine: Engine) -> tuple[float, float]:
     ledger = Ledger(Route({}), range(1, OBJECTS + 1))
     seconds = []
-    with closing(Core(Engine(manifest, NoNetworks()), LABELS[0].shape)) as core:
+    with closing(Core(engine, SIZE)) as core:
         core.predict(RGB[0])
         core.commit(marks_of(core.size, LABELS[0], ()))
         for index, rgb in zip(range(FRAMES), cycle(RGB)):
@@ -56,30 +70,33 @@ def tracking_ms(model: str) -> tuple[float, float]:
     return tuple(np.percentile(seconds, (50, 99)) * 1000)
 
 
-def main() -> None:
-    for model in ("sam2.1-tiny", "swinb-aotv3"):
-        median, p99 = tracking_ms(model)
-        print(f"tracking thread, {model}: median {median:.2f} ms, p99 {p99:.2f} ms")
-    with tempfile.TemporaryDirectory() as work:
-        scene.write_clip(Path(work), 200, 480, 854, OBJECTS)
-        source = open_source(f"{work}/clip.mp4")
-        began = time.perf_counter()
-        count = sum(1 for _ in source.frames())
-        print(f"decoding H.264: {count / (time.perf_counter() - began):.0f} frames a second")
+def write_clip(path: Path) -> None:
+    """At 8 Mbit/s, and with grain, which makes a drawn clip cost a codec as much as footage."""
+    random = np.random.default_rng(0)
+    grainy = [np.minimum(x, 239) + random.integers(0, 16, (*SIZE, 1), np.uint8) for x in RGB]
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libx264", Fraction(30), {"preset": "veryfast", "b": "8M"})
+        stream.height, stream.width = SIZE
+        for rgb in islice(cycle(grainy), FRAMES):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(rgb, format="rgb24")))
+        container.mux(stream.encode(None))
 
-        # Grain makes the drawn clip cost the encoder as much as footage does.
-        random = np.random.default_rng(0)
-        grainy = [np.minimum(x, 239) + random.integers(0, 16, (480, 854, 1), np.uint8) for x in RGB]
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--engine", type=Path, help="default: a new folder of sam2.1-tiny")
+    engine = engine_of(parser.parse_args().engine or built("sam2.1-tiny", focus=True))
+    print("tracking thread: median {:.2f} ms, p99 {:.2f} ms".format(*tracking_ms(engine)))
+    with tempfile.TemporaryDirectory() as work:
+        clip, mask = Path(work, "clip.mp4"), Path(work, "first.png")
+        write_clip(clip)
+        write_labels(mask, LABELS[0])
+        began = time.perf_counter()
+        count = sum(1 for _ in open_source(str(clip)).frames())
+        print(f"decoding H.264: {count / (time.perf_counter() - began):.0f} frames a second")
         for name, has_overlay in (("masks", False), ("masks and overlay", True)):
-            (out := Path(work, name)).mkdir()
-            began = time.perf_counter()
-            with Outputs(OwnedFiles(out), Layout(Products(has_overlay), [])) as outputs:
-                outputs.begin_sequence(source, {}, Doubts(range(1, OBJECTS + 1), lambda _: ()).see)
-                for index, rgb, labels in zip(range(FRAMES), cycle(grainy), cycle(LABELS)):
-                    frame = Frame(index, source.name_of(index), rgb, index / source.rate)
-                    outputs.write_frame(frame, Masks([labels]))
-                    outputs.append(frame, labels)
-            print(f"writing {name}: {FRAMES / (time.perf_counter() - began):.0f} frames a second")
+            request = Request(str(clip), Path(work, name), mask, products=Products(has_overlay))
+            print(f"a run with {name}: {Run(engine, request).execute().fps:.0f} frames a second")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The table of docs/performance.md: `trt-vos bench` for the main models, on this machine.
+"""`trt-vos bench` for the main models on whole frames, as in docs/performance.md.
 
 With --zoo, one object for every model, as in docs/models.md. AOT models get random weights, which
 take the same time. Engine folders are kept in build/bench.
@@ -13,11 +13,10 @@ from trt_vos.commands.printing import print_table
 from trt_vos.model.variants import VARIANTS
 
 MAIN = [
-    ("swinb-aotv3", 3, False),
-    ("r50-deaotl", 3, False),
-    ("sam2.1-tiny", 1, False),
-    ("sam2.1-tiny", 3, False),
-    ("sam2.1-tiny", 1, True),
+    ("swinb-aotv3", 3),
+    ("r50-deaotl", 3),
+    ("sam2.1-tiny", 1),
+    ("sam2.1-tiny", 3),
 ]
 
 
@@ -26,11 +25,12 @@ def command(*arguments: object) -> dict:
     return json.loads(subprocess.run(line, check=True, stdout=subprocess.PIPE).stdout)
 
 
-def built(model: str, *more: str, size: tuple[int, int] | None = None) -> str:
+def built(model: str, *more: str, size: tuple[int, int] | None = None, focus: bool = False) -> str:
     variant = VARIANTS[model]
     height, width = size or variant.sizes[0]
     weights = [] if variant.takes_clicks else ["--random-weights", "--no-prompter"]
-    out = f"build/bench/{model}-{height}x{width}"
+    out = f"build/bench/{model}-{height}x{width}{'-focus' * focus}"
+    more += () if focus else ("--preset", "exact")
     command("build", "--model", model, *weights, "--size", f"{height}x{width}", "--out", out, *more)
     return out
 
@@ -39,10 +39,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--zoo", nargs="*", metavar="MODEL", help="default: all of them")
     zoo = parser.parse_args().zoo
-    cases = MAIN if zoo is None else [(model, 1, False) for model in zoo or VARIANTS]
+    cases = MAIN if zoo is None else [(model, 1) for model in zoo or VARIANTS]
     rows = []
-    for model, objects, is_fast in cases:
-        folder = built(model, size=VARIANTS[model].fast_sizes[0] if is_fast else None)
+    for model, objects in cases:
+        folder = built(model)
         baseline = [] if zoo is None else ["--no-baseline"]
         result = command("bench", "--engine", folder, "--objects", objects, *baseline)
         theirs = result["baseline"] or {}

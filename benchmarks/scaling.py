@@ -1,4 +1,4 @@
-"""Draws docs/scaling.png: time and memory against objects, and against the network's size."""
+"""Draws docs/scaling.png: time and memory on whole frames, against objects and the input size."""
 
 import matplotlib.pyplot as plt
 from models import built, command

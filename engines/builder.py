@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,12 +12,12 @@ import onnx
 import onnx.inliner
 
 from trt_vos import cuda
-from trt_vos.engines import tensorrt_api
-from trt_vos.engines.manifest import EngineFile, Manifest, Stage
+from trt_vos.engines import requirements, tensorrt_api
+from trt_vos.engines.manifest import MAX_BATCH, EngineFile, Manifest, Stage
 from trt_vos.engines.tensorrt_api import Api
 from trt_vos.engines.toolchain import Toolchain
 from trt_vos.errors import TrtVosError
-from trt_vos.plugins.geometry import DOMAIN
+from trt_vos.plugins.geometry import DOMAIN, MEMORY_ATTENTION
 from trt_vos.plugins.tensorrt_plugins import creators
 from trt_vos.progress import describe, progress_bar
 
@@ -64,13 +64,14 @@ def build_engine(
     model: onnx.ModelProto,
     shapes: Profile | None = None,
     *,
-    plugins: bool = True,
+    plain_ops: Collection[str] = (),
     capability: int | None = None,
     report: Callable[[str], None] = lambda _: None,
 ) -> Built:
+    """The plugins of `plain_ops` give way to their ONNX bodies."""
     trt = api.trt
-    if not plugins:
-        model = onnx.inliner.inline_local_functions(model)
+    if inlined := [(DOMAIN, x.name) for x in model.functions if x.name in plain_ops]:
+        model = onnx.inliner.inline_selected_functions(model, inlined)
     wanted = [node for node in model.graph.node if node.domain == DOMAIN]
     if wanted:
         _allow_plugins(api)
@@ -124,20 +125,35 @@ def _report(bar: Any, stage: Stage, step: str) -> None:
     describe(bar, f"building {stage.name}: {step}")
 
 
-def _build_stage(
-    folder: Path, stage: Stage, toolchain: Toolchain, report: Callable[[str], None]
-) -> Built:
+def build_stage(
+    folder: Path,
+    stage: Stage,
+    toolchain: Toolchain,
+    report: Callable[[str], None] = lambda _: None,
+    *,
+    attention_plugin: bool = True,
+) -> EngineFile:
+    """Write a stage's engine to the folder."""
     try:
-        return build_engine(
+        built = build_engine(
             tensorrt_api.load(toolchain.target),
             onnx.load(folder / stage.gpu_graph),
             _profile(stage),
-            plugins=toolchain.plugins,
+            plain_ops=toolchain.plain_ops if attention_plugin else [MEMORY_ATTENTION],
             capability=toolchain.capability,
             report=report,
         )
     except (TrtVosError, RuntimeError) as error:  # Triton and the driver raise the second
         raise TrtVosError(f"{stage.name}: {' '.join(str(error).split())}") from error
+    if _HALF_SUMS in built.plan:
+        _log.warning(
+            "%s sums attention in fp16; a build without --from exports it in a form that "
+            "sums in fp32",
+            stage.name,
+        )
+    name = f"{stage.name}{'' if attention_plugin else '.own-attention'}.engine"
+    (folder / name).write_bytes(built.plan)
+    return EngineFile(name, built.plugin_layers, built.activation_bytes)
 
 
 def build_engines(folder: Path, manifest: Manifest, toolchain: Toolchain) -> None:
@@ -147,22 +163,16 @@ def build_engines(folder: Path, manifest: Manifest, toolchain: Toolchain) -> Non
         stage.engine = None
     manifest.target, manifest.plugins = toolchain.target, toolchain.plugins
     manifest.gpu, manifest.capability = toolchain.gpu_name, toolchain.capability
+    manifest.batch = MAX_BATCH
     manifest.versions.pop("tensorrt", None)
     if toolchain.version is None:
         return
     manifest.versions["tensorrt"] = toolchain.version
+    if toolchain.plugins and (obstacle := requirements.triton_obstacle()):
+        _log.warning("the engines get TensorRT's own attention: %s", obstacle)
     if toolchain.gpu:
         cuda.activate(toolchain.gpu.number)
     with progress_bar(len(stages), "engine") as bar:
         for stage in stages:
-            built = _build_stage(folder, stage, toolchain, partial(_report, bar, stage))
-            name = f"{stage.name}.engine"
-            (folder / name).write_bytes(built.plan)
-            stage.engine = EngineFile(name, built.plugin_layers, built.activation_bytes)
-            if _HALF_SUMS in built.plan:
-                _log.warning(
-                    "%s sums attention in fp16; a build without --from exports it in a form that "
-                    "sums in fp32",
-                    stage.name,
-                )
+            stage.engine = build_stage(folder, stage, toolchain, partial(_report, bar, stage))
             bar.update()

@@ -10,7 +10,16 @@ from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 
 from trt_vos import formats
-from trt_vos.engines.manifest import FILE_NAME, FORMAT, PROMPTER_ROLES, ROLES, Manifest, Stage
+from trt_vos.engines.manifest import (
+    FILE_NAME,
+    FORMAT,
+    MAX_BATCH,
+    PROMPTER_ROLES,
+    ROLES,
+    Manifest,
+    Stage,
+    Windows,
+)
 from trt_vos.errors import Damaged, InputError, explaining_damage
 from trt_vos.storage import sha256
 
@@ -47,6 +56,18 @@ def _check_stage(stage: Stage) -> None:
         raise Damaged(f"the tensors of {stage.name} are wrong")
 
 
+def _check_windows(windows: Windows, grid: tuple[int, int]) -> None:
+    shapes = [*windows.regions, *windows.patches]
+    is_sound = (
+        windows.regions[-1:] == windows.patches[-1:] == [grid]
+        and windows.tokens[-1:] == [grid[0] * grid[1]]
+        and all(0 < x <= grid[0] and 0 < y <= grid[1] for x, y in shapes)
+        and min(*windows.tokens, windows.margin, windows.memory_margin) > 0
+    )
+    if not is_sound:
+        raise Damaged("its sizes of window are wrong")
+
+
 def _check(manifest: Manifest, is_prompter: bool) -> None:
     """What the types alone do not say."""
     if any(x not in manifest.checksums or Path(x).name != x for x in files_of(manifest)):
@@ -61,6 +82,10 @@ def _check(manifest: Manifest, is_prompter: bool) -> None:
         roles = PROMPTER_ROLES if network is manifest.prompter else ROLES[manifest.family]
         if missing := [role for role in roles if role not in network.stages]:
             raise Damaged(f"it has no stage {missing[0]}")
+        if network.windows:
+            _check_windows(network.windows, network.grid)
+    if not 0 < manifest.batch <= MAX_BATCH:
+        raise Damaged("its batch width is wrong")
     for stage in manifest.stages():
         _check_stage(stage)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-FORMAT = 1
+FORMAT = 2
 FILE_NAME = "manifest.json"
 
 CHECKSUM = "checksum"  # the output of a stage that is finite only if all the others are
@@ -15,6 +15,8 @@ MAX_SIDE = 8192  # of a video frame
 ENGINE_SIDE = 4096  # the default for engines, whose builder needs memory for their largest frame
 VIDEO_DIMS = ("height", "width")  # the names of a frame's sizes
 MAX_POINTS = 64  # for one object on one frame
+OBJECTS = "objects"  # the name of the size that counts a call's objects
+MAX_BATCH = 8  # the most of them
 
 # The stages that a network must have.
 PROMPTER_ROLES = ("resize", "encode", "click")
@@ -43,17 +45,34 @@ class Stage:
     cpu_graph: str
     gpu_graph: str
     ranges: dict[str, tuple[int, int, int]] = field(default_factory=dict)  # least, usual, most
-    # Sizes of the bank. The GPU graph fixes each at its most and masks the empty slots.
+    # Sizes of the bank. The CPU sees only its filled part, and the GPU graph skips the rest.
     bank_dims: list[str] = field(default_factory=list)
     engine: EngineFile | None = None
     # For ONNX Runtime's CUDA provider, where it cannot fuse the GPU graph's large attention.
     cuda_graph: str | None = None
 
     def gpu_shape(self, tensor: Tensor) -> list[int | str]:
-        return [
-            self.ranges[size][2] if isinstance(size, str) and size in self.bank_dims else size
-            for size in tensor.shape
-        ]
+        """The GPU graph fixes the bank at its largest, unless it grows with the objects."""
+        fixed = [] if OBJECTS in self.ranges else self.bank_dims
+        return [self.ranges[str(size)][2] if size in fixed else size for size in tensor.shape]
+
+
+@dataclass
+class Windows:
+    """The parts of a frame that SAM 2's stages run on, in tokens of 16 pixels.
+
+    Each list rises to the whole frame. With nothing else in them, there are no focus windows.
+    """
+
+    regions: list[tuple[int, int]]  # the rows and columns that `encode` takes
+    tokens: list[int]  # the counts that `propagate` takes
+    patches: list[tuple[int, int]]  # the rows and columns that `memorize` takes
+    margin: int  # the least that a window reaches beyond its object
+    memory_margin: int  # and what is remembered of a frame
+
+    @property
+    def are_whole(self) -> bool:
+        return len(self.tokens) == 1
 
 
 @dataclass
@@ -66,6 +85,16 @@ class Network:
     stages: dict[str, Stage]
     align_corners: bool  # in upsampling the logits
     reference: str | None = None  # samples of a PyTorch run, for `validate`
+    windows: Windows | None = None  # None for AOT, and for SAM 2 in format 1
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        """The rows and columns of SAM 2's tokens."""
+        return self.height // 16, self.width // 16
+
+    @property
+    def has_focus(self) -> bool:
+        return self.windows is not None and not self.windows.are_whole
 
 
 @dataclass
@@ -91,6 +120,7 @@ class Manifest:
     prompter: Network | None = None  # only where `networks` take no clicks themselves
     target: Literal["tensorrt", "tensorrt-rtx", "onnx"] = "onnx"
     plugins: bool = True
+    batch: int = MAX_BATCH  # the most objects that share a call
     gpu: str | None = None  # where engines are tied to one kind of GPU
     capability: int | None = None  # where TensorRT-RTX's engines are for one generation alone
     versions: dict[str, str] = field(default_factory=dict)

@@ -10,6 +10,7 @@ from trt_vos.engines import requirements, tensorrt_api
 from trt_vos.engines.manifest import Manifest
 from trt_vos.engines.tensorrt_api import ONNX, RTX, TENSORRT
 from trt_vos.errors import InputError
+from trt_vos.plugins.geometry import OPS
 
 _log = logging.getLogger(__name__)
 
@@ -33,6 +34,11 @@ class Toolchain:
         """TensorRT-RTX's engines serve every generation but Turing, which needs its own."""
         is_turing = self.gpu is not None and self.gpu.capability == requirements.TURING
         return requirements.TURING if is_turing and self.target == RTX else None
+
+    @property
+    def plain_ops(self) -> tuple[str, ...]:
+        """The ops that are built from their ONNX bodies, and not as plugins."""
+        return () if self.plugins and requirements.triton_obstacle() is None else OPS
 
     def made(self, manifest: Manifest) -> bool:
         """Whether a folder's engines are those that this would build."""

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 import onnx_ir as ir
 
-from trt_vos.engines.manifest import MAX_SIDE, Tensor
+from trt_vos.engines.manifest import MAX_BATCH, MAX_SIDE, OBJECTS, Tensor
 from trt_vos.export.graphs import IR_VERSION, OPSET, Ops
 
 VIDEO_RANGES = {"height": (1, 480, MAX_SIDE), "width": (1, 854, MAX_SIDE)}
@@ -28,6 +28,11 @@ class Glue:
     inputs: dict[str, Tensor]
     outputs: dict[str, Tensor]
     model: ir.Model
+
+    @property
+    def ranges(self) -> dict[str, tuple[int, int, int]]:
+        is_batched = any(OBJECTS in tensor.shape for tensor in self.inputs.values())
+        return VIDEO_RANGES | ({OBJECTS: (1, 2, MAX_BATCH)} if is_batched else {})
 
 
 class _Writer(Ops):
@@ -101,10 +106,10 @@ def shrink(height: int, width: int) -> Glue:
 def merge(logits: Tensor, merging: Merging, align_corners: bool) -> Glue:
     """Folds one call's logits into the labels of the calls before it, at the video's size.
 
-    `ids` gives each channel's object id, or -1 for an unused channel. `place` says whether this
-    call is the frame's first, and whether it is its only one.
+    `ids` gives the id of each independent object, or of each channel with -1 for an unused one.
+    `place` says whether this call is the frame's first, and whether it is its only one.
     """
-    _, channels, *grid = logits.shape
+    count, channels, *grid = logits.shape
     full = Tensor([1, 1, *_VIDEO], "float32")
     carried = {"best": full, "owner": full}
     if merging != "independent":
@@ -114,7 +119,7 @@ def merge(logits: Tensor, merging: Merging, align_corners: bool) -> Glue:
     ops = _Writer(
         "merge",
         logits=logits,
-        ids=Tensor([channels], "float32"),
+        ids=Tensor([count if merging == "independent" else channels], "float32"),
         place=Tensor([2], "int32"),
         **{f"{name}_before": tensor for name, tensor in carried.items()},
     )
@@ -122,8 +127,8 @@ def merge(logits: Tensor, merging: Merging, align_corners: bool) -> Glue:
     is_first, is_only = (ops.Greater(ops.Gather(place, [n]), np.int32(0)) for n in range(2))
     mode = "align_corners" if align_corners else "half_pixel"
 
-    def upsample(low: ir.Value, count: int | str) -> ir.Value:
-        size = ops.Concat([1, count], ops.Shape(best_before, start=2), axis=0)
+    def upsample(low: ir.Value) -> ir.Value:
+        size = ops.Concat(ops.Shape(low, end=2), ops.Shape(best_before, start=2), axis=0)
         return ops.Resize(low, None, None, size, mode="linear", coordinate_transformation_mode=mode)
 
     def log_odds(probability: ir.Value) -> ir.Value:
@@ -136,7 +141,9 @@ def merge(logits: Tensor, merging: Merging, align_corners: bool) -> Glue:
     outputs = {}
     threshold: ir.Value | float = 0.0
     if merging == "independent":
-        best, owner = upsample(scores, 1), ids
+        objects = upsample(scores)
+        best = ops.ReduceMax(objects, [0])
+        owner = ops.Gather(ids, ops.ArgMax(objects, axis=0))
     else:
         used = ops.Reshape(ops.Greater(ids, -0.5), [1, -1, 1, 1])
         scores = ops.Where(used, scores, -1e10)
@@ -152,7 +159,7 @@ def merge(logits: Tensor, merging: Merging, align_corners: bool) -> Glue:
             # Upsampling is linear, so the shift that keeps exponentials in range can precede it.
             # Only the winner is normalised: each copy of all ten takes 40 bytes a pixel.
             own, objects = split(ops.Sub(scores, ops.ReduceMax(scores, [1])))
-            own, objects = ops.Exp(upsample(own, 1)), upsample(objects, int(channels) - 1)
+            own, objects = ops.Exp(upsample(own)), upsample(objects)
             total = ops.Add(own, ops.Exp(ops.ReduceLogSumExp(objects, [1])))
             total = ops.Max(total, _SMALLEST)
             best = ops.Div(ops.Exp(ops.ReduceMax(objects, [1])), total)
@@ -160,10 +167,8 @@ def merge(logits: Tensor, merging: Merging, align_corners: bool) -> Glue:
         else:
             (own, objects), (raw_own, raw_objects) = split(coarse), split(scores)
             background = ops.Mul(own, earlier)
-            threshold = upsample(ops.Where(is_only, raw_own, log_odds(background)), 1)
-            objects = upsample(
-                ops.Where(is_only, raw_objects, log_odds(objects)), int(channels) - 1
-            )
+            threshold = upsample(ops.Where(is_only, raw_own, log_odds(background)))
+            objects = upsample(ops.Where(is_only, raw_objects, log_odds(objects)))
             best = ops.ReduceMax(objects, [1])
         outputs["background"] = background, carried["background"]
         owner = ops.Gather(ops.Relu(ids), ops.Add(ops.ArgMax(objects, axis=1), 1))

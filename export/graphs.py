@@ -41,6 +41,12 @@ class Ops:
         return make
 
 
+def shape_of(value: ir.Value | None) -> list[int]:
+    """A size that varies counts as large."""
+    assert value is not None and value.shape is not None
+    return [size if isinstance(size, int) else 1 << 30 for size in value.shape]
+
+
 def replace(node: ir.Node, build: Callable[[Ops], ir.Value]) -> None:
     """Put what `build` makes in the place of a node with one output."""
     assert node.graph is not None

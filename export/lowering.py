@@ -1,96 +1,59 @@
 """Turns a traced stage into a graph for each kind of back end. All compute the same function.
 
-The CPU's sees only the bank's filled slots, in fp32. TensorRT's has fixed shapes, masks the empty
-slots, and writes attention in the form that TensorRT fuses. ONNX Runtime's CUDA provider would hold
-that form's whole score matrix, so it gets the CPU's attention in TensorRT's precision.
+The CPU's sees only the bank's filled slots, in fp32. TensorRT's has the bank at its largest, and
+writes attention as our plugin or in the form that TensorRT fuses. ONNX Runtime's CUDA provider
+would hold that form's whole score matrix, so it gets the CPU's attention in TensorRT's precision.
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import onnx_ir as ir
 
-from trt_vos.engines.manifest import CHECKSUM
-from trt_vos.export.graphs import IR_VERSION, OPSET, Ops, replace, tidy
+from trt_vos.engines.manifest import CHECKSUM, OBJECTS
+from trt_vos.export import attention
+from trt_vos.export.graphs import IR_VERSION, OPSET, Ops, replace, shape_of, tidy
 from trt_vos.export.precision import to_half
 from trt_vos.export.stages import Definition
 from trt_vos.export.sums import split_gemms, sum_in_float
-from trt_vos.export.tracing import ATTENTION
+from trt_vos.export.tracing import ATTENTION, ROTATION
 from trt_vos.plugins import onnx_bodies
-from trt_vos.plugins.geometry import DOMAIN, OPS
+from trt_vos.plugins.geometry import DOMAIN, LOCAL_OPS, MEMORY_ATTENTION, OPS
 
-_FLASH_KEYS = 256  # from here on, ONNX Runtime's blocked attention beats three plain operators
-_CHUNK_QUERIES = 512
-_LARGE_SCORES = 1 << 24  # the elements of a score matrix that is worth avoiding
 _BATCH_BYTES = 2 << 20  # of halos and products at a time, to stay in the CPU's cache
-_EMPTY = -3e4  # the score of an empty slot; fits fp16 with any real score added
 
 
-def _shape(value: ir.Value | None) -> list[int]:
-    """A size that depends on the bank counts as large."""
-    assert value is not None and value.shape is not None
-    return [size if isinstance(size, int) else 1 << 30 for size in value.shape]
+def _nodes(model: ir.Model, *kinds: str) -> list[ir.Node]:
+    return [node for node in model.graph if node.domain == DOMAIN and node.op_type in kinds]
 
 
-def _plain(
-    ops: Ops, query: ir.Value, keys: ir.Value, value: ir.Value, bias: ir.Value | None
-) -> ir.Value:
-    scores = ops.MatMul(query, keys)
-    if bias is not None:
-        scores = ops.Add(scores, bias)
-    return ops.MatMul(ops.Softmax(scores, axis=-1), value)
+def _lower(model: ir.Model, kind: str, build: Callable[[ir.Node, Ops], ir.Value]) -> None:
+    for node in _nodes(model, kind):
+        replace(node, partial(build, node))
 
 
-def _onnx_runtime_attention(node: ir.Node, ops: Ops) -> ir.Value:
-    query, key, value, *masks = filter(None, node.inputs)
-    bias = next((mask for mask in masks if mask.dtype != ir.DataType.BOOL), None)
-    scale = node.attributes["scale"].as_float()
-    batch, heads, queries, width = _shape(query)
-    _, _, keys, value_width = _shape(value)
-    is_long = bias is None and keys >= _FLASH_KEYS
-    if is_long and value_width <= width:
-        flat = [
-            ops.Reshape(ops.Transpose(x, perm=[0, 2, 1, 3]), [0, 0, -1]) for x in node.inputs[:3]
-        ]
-        seen = ops.MultiHeadAttention(*flat, domain="com.microsoft", num_heads=heads, scale=scale)
-        seen.dtype = ir.DataType.FLOAT  # ONNX cannot infer it for another domain's operator
-        seen = ops.Reshape(seen, [batch, -1, heads, value_width])
-        return ops.Transpose(seen, perm=[0, 2, 1, 3])
-    query = ops.Mul(query, scale)
-    parts = [query]
-    if is_long:
-        starts = range(0, queries, math.ceil(queries / math.ceil(queries / _CHUNK_QUERIES)))
-        parts = [ops.Slice(query, [start], [start + starts.step], [2]) for start in starts]
-    key = ops.Transpose(key, perm=[0, 1, 3, 2])
-    return ops.Concat(*(_plain(ops, part, key, value, bias) for part in parts), axis=2)
+def _cpu_rotation(node: ir.Node, ops: Ops) -> ir.Value:
+    """One pass over the tokens, where plain operators make nine."""
+    tokens, places, cos, sin = node.inputs
+    places = ops.Unsqueeze(ops.Cast(places, to=ir.DataType.INT64), [1])
+    tokens = ops.Unsqueeze(tokens, [1])
+    turned = ops.RotaryEmbedding(tokens, places, cos, sin, domain="com.microsoft", interleaved=0)
+    turned.dtype = ir.DataType.FLOAT
+    return ops.Squeeze(turned, [1])
 
 
-def _gpu_attention(node: ir.Node, ops: Ops) -> ir.Value:
-    """TensorRT fuses attention only where queries, keys and values are equally wide."""
-    query, key, value, *masks = filter(None, node.inputs)
-    batch, heads, queries, width = _shape(query)
-    value_width = _shape(value)[3]
-    bias = masks[0] if masks else None
-    if bias is not None and bias.dtype == ir.DataType.BOOL:
-        bias = ops.Where(bias, 0.0, _EMPTY)
-    query = ops.Mul(query, node.attributes["scale"].as_float())
-    if value_width < width:
-        value = ops.Pad(value, [0] * 7 + [width - value_width])
-    elif value_width > width:
-        parts, rest = divmod(value_width, width)
-        assert heads == 1 and rest == 0
-        query, key = (ops.Expand(x, [1, parts, 1, 1]) for x in (query, key))
-        value = ops.Transpose(ops.Reshape(value, [batch, -1, parts, width]), perm=[0, 2, 1, 3])
-    seen = _plain(ops, query, ops.Transpose(key, perm=[0, 1, 3, 2]), value, bias)
-    if value_width < width:
-        return ops.Slice(seen, [0], [value_width], [3])
-    if value_width > width:
-        return ops.Reshape(ops.Transpose(seen, perm=[0, 2, 1, 3]), [batch, 1, queries, -1])
-    return seen
+def _gpu_rotation(node: ir.Node, ops: Ops) -> ir.Value:
+    tokens, places, *tables = node.inputs
+    half = shape_of(tokens)[1] // 2
+    a, b = (ops.Slice(tokens, [start], [start + half], [1]) for start in (0, half))
+    cos, sin = (ops.Gather(table, places) for table in tables)
+    first = ops.Sub(ops.Mul(a, cos), ops.Mul(b, sin))
+    return ops.Concat(first, ops.Add(ops.Mul(b, cos), ops.Mul(a, sin)), axis=1)
 
 
 def _cpu_local(node: ir.Node, ops: Ops) -> ir.Value:
-    height, width, heads, channels = _shape(node.inputs[1])
+    height, width, heads, channels = shape_of(node.inputs[1])
     tiles = math.ceil(height / onnx_bodies.TILE) * math.ceil(width / onnx_bodies.TILE)
     tile_bytes = 4 * heads * onnx_bodies.KEYS * (channels + onnx_bodies.QUERIES)
     batches = min(tiles, math.ceil(tiles * tile_bytes / _BATCH_BYTES), 32)
@@ -114,13 +77,14 @@ def _add_checksum(model: ir.Model) -> None:
 def for_cpu(traced: ir.Model) -> ir.Model:
     model = traced.clone()
     model.opset_imports["com.microsoft"] = 1
-    for node in [node for node in model.graph if node.domain == DOMAIN]:
-        replace(
-            node,
-            partial(_onnx_runtime_attention if node.op_type == ATTENTION else _cpu_local, node),
-        )
+    _lower(model, ATTENTION, attention.for_onnx_runtime)
+    _lower(model, ROTATION, _cpu_rotation)
+    for kind in LOCAL_OPS:
+        _lower(model, kind, _cpu_local)
     _add_checksum(model)
     tidy(model)
+    _lower(model, MEMORY_ATTENTION, attention.spans_for_onnx_runtime)
+    model.opset_imports["com.microsoft"] = 1
     return model
 
 
@@ -139,9 +103,12 @@ def _fix_bank(model: ir.Model, definition: Definition) -> None:
 
 def _finish_for_gpu(model: ir.Model, definition: Definition, precision: str) -> None:
     """What both GPU graphs need once their attention is lowered."""
-    for node in [node for node in model.graph if node.domain == DOMAIN]:
-        *_, heads, channels = _shape(node.inputs[1])
+    _lower(model, ROTATION, _gpu_rotation)
+    for node in _nodes(model, *OPS):
+        *_, heads, channels = shape_of(node.inputs[1])
         fields = {"heads": heads, "channels": channels, "bits": int(precision[2:])}
+        if node.op_type == MEMORY_ATTENTION:
+            fields["value_channels"] = shape_of(node.inputs[2])[2]
         for attribute in ir.convenience.convert_attributes({**fields, "plugin_namespace": DOMAIN}):
             node.attributes.add(attribute)
     tidy(model)
@@ -149,44 +116,44 @@ def _finish_for_gpu(model: ir.Model, definition: Definition, precision: str) -> 
         tensors = definition.inputs | definition.outputs
         to_half(model, {name for name, tensor in tensors.items() if tensor.dtype == "float32"})
     _add_checksum(model)
-    for name in OPS:
-        if any(node.op_type == name for node in model.graph):
-            function = onnx_bodies.function(name, OPSET)
-            model.functions[function.identifier()] = function
 
 
-def _attentions(model: ir.Model) -> list[ir.Node]:
-    return [node for node in model.graph if (node.domain, node.op_type) == (DOMAIN, ATTENTION)]
+def _add_plugin_bodies(model: ir.Model) -> None:
+    for name in sorted({node.op_type for node in model.graph if node.domain == DOMAIN}):
+        function = onnx_bodies.function(name, OPSET)
+        model.functions[function.identifier()] = function
+        model.opset_imports[DOMAIN] = 1
 
 
 def for_gpu(traced: ir.Model, definition: Definition, precision: str) -> ir.Model:
     model = traced.clone()
-    if definition.bank_dims:
+    if definition.bank_dims and OBJECTS not in definition.ranges:
         _fix_bank(model, definition)
-    for node in _attentions(model):
-        replace(node, partial(_gpu_attention, node))
+    for node in _nodes(model, ATTENTION):
+        build = attention.as_plugin if attention.suits_plugin(node) else attention.for_tensorrt
+        replace(node, partial(build, node))
     split_gemms(model)
     _finish_for_gpu(model, definition, precision)
+    _add_plugin_bodies(model)
     if precision == "fp16":
         sum_in_float(model)
     return model
 
 
 def has_large_attention(traced: ir.Model, definition: Definition) -> bool:
-    """Whether the CUDA provider needs a graph of its own, which repeats the stage's weights."""
-    if definition.ranges:  # the bank, or a few clicks
-        return bool(definition.bank_dims)
-    shapes = ((_shape(node.inputs[0]), _shape(node.inputs[1])) for node in _attentions(traced))
-    return any(
-        key[2] >= _FLASH_KEYS and math.prod(query[:3]) * key[2] >= _LARGE_SCORES
-        for query, key in shapes
-    )
+    """Whether the CUDA provider needs a graph of its own."""
+    if "points" in definition.ranges:  # they are few
+        return False
+    return bool(definition.bank_dims) or any(map(attention.is_large, _nodes(traced, ATTENTION)))
 
 
 def for_cuda_provider(traced: ir.Model, definition: Definition, precision: str) -> ir.Model:
     model = traced.clone()
     model.opset_imports["com.microsoft"] = 1
-    for node in _attentions(model):
-        replace(node, partial(_onnx_runtime_attention, node))
+    _lower(model, ATTENTION, attention.for_onnx_runtime)
     _finish_for_gpu(model, definition, precision)
+    dtype = ir.DataType.FLOAT16 if precision == "fp16" else ir.DataType.FLOAT
+    _lower(model, MEMORY_ATTENTION, partial(attention.spans_for_onnx_runtime, dtype=dtype))
+    model.opset_imports["com.microsoft"] = 1
+    _add_plugin_bodies(model)
     return model

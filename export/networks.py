@@ -33,8 +33,9 @@ def plan(
     *,
     prefix: str = "",
     only: Collection[str] | None = None,
+    focus: bool = False,
 ) -> Plan:
-    module = model.module
+    module, windows = model.module, None
     resampling: Literal["bicubic", "antialiased"]
     merging: glue.Merging
     if isinstance(module, AotNetwork):
@@ -43,7 +44,9 @@ def plan(
         merging = "before upsampling" if module.merges_before_upsampling else "after upsampling"
         small = {"shrink": glue.shrink(*size)}
     else:
-        definitions = sam2.definitions(Sam2Network(module, *size).requires_grad_(False), memory)
+        network = Sam2Network(module, *size).requires_grad_(False)
+        windows = sam2.focus_windows(*network.grid) if focus else sam2.whole_frames(*network.grid)
+        definitions = sam2.definitions(network, memory, windows)
         resampling, align_corners, merging, small = "antialiased", False, "independent", {}
     small["resize"] = glue.resize(*size, resampling)
     small["merge"] = glue.merge(definitions["propagate"].outputs["logits"], merging, align_corners)
@@ -54,14 +57,16 @@ def plan(
         if role in small:
             file = f"{name}.glue.onnx"
             stage = Stage(name, small[role].inputs, small[role].outputs, file, file)
-            stage.ranges = dict(glue.VIDEO_RANGES)
+            stage.ranges = small[role].ranges
         else:
             definition = definitions[role]
             outputs = definition.outputs | {CHECKSUM: Tensor([1], "float32")}
             stage = Stage(name, definition.inputs, outputs, f"{name}.cpu.onnx", f"{name}.gpu.onnx")
             stage.ranges, stage.bank_dims = definition.ranges, definition.bank_dims
         stages[role] = stage
-    return Plan(Network(*size, resampling, stages, align_corners), definitions, small)
+    return Plan(
+        Network(*size, resampling, stages, align_corners, windows=windows), definitions, small
+    )
 
 
 def write(plan: Plan, role: str, folder: Path, precision: str) -> None:

@@ -26,7 +26,8 @@ class _Converter:
     def __init__(self, graph: ir.Graph, exact: Collection[str]) -> None:
         self.graph = graph
         # Values that depend on fp32 inputs alone, such as a click's position code, stay exact.
-        self.exact = {value for value in graph.inputs if value.name in exact}
+        # The image does not: the first layers read it alone.
+        self.exact = {x for x in graph.inputs if x.name in exact and x.name != "image"}
         self.copies: dict[tuple[ir.Value, ir.DataType], ir.Value] = {}
 
     def _cast(self, value: ir.Value, dtype: ir.DataType, reader: ir.Node) -> ir.Value:

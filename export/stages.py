@@ -20,16 +20,22 @@ class Definition:
     inputs: dict[str, Tensor]
     ranges: dict[str, tuple[int, int, int]] = field(default_factory=dict)
     bank_dims: list[str] = field(default_factory=list)
+    # The names of an output's first sizes, where they vary.
+    leading: dict[str, list[str]] = field(default_factory=dict)
     outputs: dict[str, Tensor] = field(init=False)
 
     def __post_init__(self) -> None:
         with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():
             results = self.function(self.examples())
+        self.outputs = {name: self._described(name, x) for name, x in results.items()}
+
+    def _described(self, name: str, result: torch.Tensor) -> Tensor:
+        leading = self.leading.get(name, [])
+        shape: list[int | str] = [*leading, *result.shape[len(leading) :]]
+        if result.dtype == torch.int32:
+            return Tensor(shape, "int32")
         # Logits and scores leave in fp32, so that what reads them serves either precision.
-        self.outputs = {
-            name: Tensor(list(x.shape), "float32" if name in ("logits", "scores") else "float")
-            for name, x in results.items()
-        }
+        return Tensor(shape, "float32" if name in ("logits", "scores") else "float")
 
     def examples(self) -> dict[str, torch.Tensor]:
         return {

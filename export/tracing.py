@@ -1,4 +1,4 @@
-"""Traces a stage to ONNX. Attention and the two custom ops each stay one node."""
+"""Traces a stage to ONNX. Attention and the custom ops each stay one node."""
 
 import logging
 import re
@@ -15,9 +15,10 @@ from torch.overrides import TorchFunctionMode
 from trt_vos.engines.manifest import SOURCE
 from trt_vos.export.graphs import OPSET
 from trt_vos.export.stages import Definition
-from trt_vos.plugins.geometry import CORRELATION, DOMAIN, SCATTER, SLOTS
+from trt_vos.plugins.geometry import CORRELATION, DOMAIN, MEMORY_ATTENTION, SCATTER, SLOTS
 
-ATTENTION = "Attention"  # a placeholder in the plugins' domain; `lowering` replaces it
+# Placeholders in the plugins' domain, which `lowering` replaces.
+ATTENTION, ROTATION = "Attention", "Rotation"
 
 
 def _node(name: str, inputs: list[torch.Tensor], shape: Any, **attributes: Any) -> torch.Tensor:
@@ -50,6 +51,14 @@ class _KeepWhole(TorchFunctionMode):
             return _node(CORRELATION, list(args), (*args[0].shape[:3], SLOTS))
         if str(func) == "trt_vos.local_scatter.default":
             return _node(SCATTER, list(args), args[1].shape)
+        if str(func) == "trt_vos.memory_attention.default":
+            return _node(MEMORY_ATTENTION, list(args), (*args[0].shape[:3], args[2].shape[2]))
+        if str(func) == "trt_vos.rotate.default":
+            return _node(ROTATION, list(args), args[0].shape)
+        if str(func) == "trt_vos.take.default":
+            table, index = args
+            shape = (*index.shape, *table.shape[1:])
+            return torch.onnx.ops.symbolic("Gather", args, dtype=table.dtype, shape=shape)
         return func(*args, **kwargs or {})
 
 

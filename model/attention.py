@@ -1,5 +1,6 @@
 """Global attention over channels-last tokens, for both families."""
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -21,6 +22,38 @@ def attend(
         by_head(query), by_head(key), by_head(value), mask
     )
     return result.transpose(1, 2).reshape(*query.shape[:-1], value.shape[-1])
+
+
+def attend_by_window(query: Tensor, key: Tensor, value: Tensor, heads: int = 1) -> Tensor:
+    """The queries of each window [windows, tokens, heads * C] attend to that window's keys."""
+    parts = (x.unflatten(2, (heads, -1)).transpose(1, 2) for x in (query, key, value))
+    return functional.scaled_dot_product_attention(*parts).transpose(1, 2).flatten(2)
+
+
+@torch.library.custom_op("trt_vos::take", mutates_args=())
+def take(table: Tensor, index: Tensor) -> Tensor:
+    """`table[index]`, in a form that exports as one plain Gather."""
+    return table[index]
+
+
+@take.register_fake
+def _taken_like(table: Tensor, index: Tensor) -> Tensor:
+    return table.new_empty(*index.shape, *table.shape[1:])
+
+
+@torch.library.custom_op("trt_vos::rotate", mutates_args=())
+def rotate(tokens: Tensor, places: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Turn tokens [N, C] by the angles [places, C/2] of their places [N].
+
+    The two members of a pair are half the width apart.
+    """
+    (a, b), cos, sin = tokens.chunk(2, -1), cos[places], sin[places]
+    return torch.cat([a * cos - b * sin, b * cos + a * sin], -1).to(tokens.dtype)
+
+
+@rotate.register_fake
+def _rotated_like(tokens: Tensor, places: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    return torch.empty_like(tokens)
 
 
 def per_token(filled: Tensor, tokens: int) -> Tensor:

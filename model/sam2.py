@@ -1,7 +1,7 @@
 """SAM 2.1's video path at any input size, on the modules of `transformers`.
 
-Memory attention is restated here, because the library's takes a bank that grows and repeats for
-each object what they could share.
+The library's code takes whole frames. This takes a window for each object, in which every token
+keeps the position codes of its place in the frame.
 """
 
 from typing import Any
@@ -11,14 +11,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trt_vos.model.attention import attend, per_token
+from trt_vos.model.attention import attend_by_window, rotate, take
+from trt_vos.model.hiera import CellEncoder
 from trt_vos.model.variants import Sam2Variant
+from trt_vos.plugins.definitions import memory_attention
 
 WIDTH = 256
 MEMORY_WIDTH = 64
 POINTER_SPAN = 15
 _ABSENT = -1024.0
-_POINTER_TOKENS = WIDTH // MEMORY_WIDTH
+_OUTSIDE = -20.0  # the logit outside a window
 
 
 def create(variant: Sam2Variant) -> nn.Module:
@@ -60,6 +62,8 @@ class _MemoryLayer(nn.Module):
         self.self_query, self.self_key = _in_halves(own.q_proj), _in_halves(own.k_proj)
         self.self_value, self.self_out = own.v_proj, own.o_proj
         self.query, self.key = _in_halves(cross.q_proj), _in_halves(cross.k_proj)
+        self.query.weight.data *= WIDTH**-0.5
+        self.query.bias.data *= WIDTH**-0.5
         # Values are a linear map of the 64-wide memory and the weights sum to 1, so the map can
         # follow the attention, merged with the output's.
         self.out = nn.Linear(MEMORY_WIDTH, WIDTH)
@@ -67,12 +71,44 @@ class _MemoryLayer(nn.Module):
         self.out.bias.data = cross.o_proj(cross.v_proj.bias)
 
 
+def _linear(weight: Tensor, bias: Tensor) -> nn.Linear:
+    result = nn.Linear(weight.shape[1], weight.shape[0])
+    result.weight.data, result.bias.data = weight.contiguous(), bias
+    return result
+
+
+def _upscaling(convolution: Any) -> nn.Linear:
+    """A 2x2 transposed convolution of stride 2, as a map from a token to its four quarters."""
+    return _linear(convolution.weight.permute(2, 3, 1, 0).flatten(0, 2), convolution.bias.repeat(4))
+
+
+def _normed(norm: Any, tokens: Tensor) -> Tensor:
+    return functional.layer_norm(tokens, norm.normalized_shape, norm.weight, norm.bias, norm.eps)
+
+
+def _pictures(tokens: Tensor) -> Tensor:
+    """Logits by token [N, rows, columns, 16] as maps [N, 1, 4 * rows, 4 * columns]."""
+    count, rows, columns, _ = tokens.shape
+    pixels = tokens.reshape(count, rows, columns, 2, 2, 2, 2).permute(0, 1, 3, 5, 2, 4, 6)
+    return pixels.reshape(count, 1, 4 * rows, 4 * columns)
+
+
+def _take_from_each(tables: Tensor, index: Tensor) -> Tensor:
+    """From each object's table [objects, rows, C], the rows that its `index` names."""
+    starts = torch.arange(index.shape[0], dtype=index.dtype, device=index.device) * tables.shape[1]
+    return take(tables.flatten(0, 1), index + starts.view(-1, *[1] * (index.dim() - 1)))
+
+
 class Sam2Network(nn.Module):
-    """Maps are [1, C, H, W]; tokens are [H/16 * W/16, C]."""
+    """A token is 16x16 pixels, and its place is its number in the frame's grid, row by row.
+
+    Features are by token: `coarse` [tokens, 256], and `middle` [tokens, 4 * 64] and `fine`
+    [tokens, 16 * 32], which hold a token's quarters and their quarters. Nothing between them and
+    the logits mixes neighbours, so a window is any list of places.
+    """
 
     cos: Tensor
     sin: Tensor
-    patch_position: Tensor
     image_position: Tensor
     memory_position: Tensor
     decoder_position: Tensor
@@ -83,6 +119,7 @@ class Sam2Network(nn.Module):
         self.sam = sam
         self.size = (height, width)
         rows, columns = self.grid = (height // 16, width // 16)
+        self.encoder = CellEncoder(sam.vision_encoder.backbone, height, width)
         self.layers: Any = nn.ModuleList(map(_MemoryLayer, sam.memory_attention.layers))
 
         y, x = torch.from_numpy(np.indices(self.grid, np.float32)).flatten(1)
@@ -92,152 +129,178 @@ class Sam2Network(nn.Module):
 
         def sine(encoding: nn.Module) -> Tensor:
             code = encoding(torch.Size((1, 1, rows, columns)), y.device, torch.float32)
-            return code[0].flatten(1).T.contiguous()
+            return code[0].flatten(1).T
+
+        def and_nowhere(table: Tensor) -> Tensor:
+            """The place after the last is that of the pointers, which have no position."""
+            return functional.pad(table, (0, 0, 0, 1))
 
         constants = {
-            "cos": angles.cos(),
-            "sin": angles.sin(),
-            "patch_position": sam.vision_encoder.backbone._get_pos_embed((height // 4, width // 4)),
+            "cos": and_nowhere(angles).cos(),
+            "sin": and_nowhere(angles).sin(),
             "image_position": 0.1 * sine(sam.vision_encoder.neck.position_encoding),
-            "memory_position": sine(sam.memory_encoder.position_encoding),
-            "decoder_position": self._to_map(sam.shared_image_embedding(centres)),
+            "memory_position": and_nowhere(sine(sam.memory_encoder.position_encoding)),
+            "decoder_position": sam.shared_image_embedding(centres),
         }
         for name, value in constants.items():
             self.register_buffer(name, value.contiguous())
 
         # The decoder narrows the two fine maps straight after the neck widens them.
-        self.narrow = nn.ModuleList()
-        neck, decoder = sam.vision_encoder.neck.convs, sam.mask_decoder
-        for first, second in ((neck[3], decoder.conv_s0), (neck[2], decoder.conv_s1)):
-            merged = nn.Linear(first.in_channels, second.out_channels)
-            merged.weight.data = second.weight.flatten(1) @ first.weight.flatten(1)
-            merged.bias.data = second.weight.flatten(1) @ first.bias + second.bias
-            self.narrow.append(merged)
+        convolutions, decoder = sam.vision_encoder.neck.convs, sam.mask_decoder
+        neck = [_linear(x.weight.flatten(1), x.bias) for x in reversed(convolutions)]
+        for number, narrow in enumerate((decoder.conv_s0, decoder.conv_s1)):
+            weight, wide = narrow.weight.flatten(1), neck[number]
+            neck[number] = _linear(weight @ wide.weight, weight @ wide.bias + narrow.bias)
+        self.neck = nn.ModuleList(neck)
+        self.upscale = nn.ModuleList(
+            map(_upscaling, (decoder.upscale_conv1, decoder.upscale_conv2))
+        )
 
-    def _to_map(self, tokens: Tensor) -> Tensor:
-        return tokens.T.reshape(1, -1, *self.grid)
+    def encode(
+        self, image: Tensor, cells: Tensor, tiles: Tensor, seats: Tensor, sources: Tensor
+    ) -> tuple[Tensor, ...]:
+        """The features of every place. `sources` names the encoded token that stands for each."""
+        maps = zip(self.neck, self.encoder(image, cells, tiles, seats), strict=True)
+        fine, middle, coarse, coarsest = (neck(tokens) for neck, tokens in maps)
+        by_token = (x.reshape(-1, x[0].numel() // 4) for x in (coarse + coarsest, middle, fine))
+        return tuple(take(x, sources) for x in by_token)
 
-    def _rotate(self, tokens: Tensor) -> Tensor:
-        a, b = tokens.chunk(2, -1)
-        return torch.cat([a * self.cos - b * self.sin, b * self.cos + a * self.sin], -1)
+    def _rotate(self, tokens: Tensor, places: Tensor) -> Tensor:
+        return rotate(tokens.flatten(0, -2), places.flatten(), self.cos, self.sin).view_as(tokens)
 
-    def _self_attend(self, layer: _MemoryLayer, tokens: Tensor) -> Tensor:
-        normed = layer.norm1(tokens)
-        query, key = self._rotate(layer.self_query(normed)), self._rotate(layer.self_key(normed))
-        return tokens + layer.self_out(attend(query, key, layer.self_value(normed)))
-
-    def encode(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The maps at strides 16, 8 and 4, and the tokens after the first self-attention."""
-        backbone, neck = self.sam.vision_encoder.backbone, self.sam.vision_encoder.neck.convs
-        grid = backbone.patch_embed(image) + self.patch_position
-        maps = []
-        for number, block in enumerate(backbone.blocks):
-            grid = block(grid)
-            if number in backbone.stage_ends:
-                maps.append(grid)
-        fine, middle = (self.narrow[n](maps[n]).permute(0, 3, 1, 2) for n in range(2))
-        coarsest = functional.interpolate(neck[0](maps[3].permute(0, 3, 1, 2)), scale_factor=2)
-        coarse = neck[1](maps[2].permute(0, 3, 1, 2)) + coarsest
-        tokens = coarse[0].flatten(1).T + self.image_position
-        return coarse, middle, fine, self._self_attend(self.layers[0], tokens)
-
-    def _pointer_position(self, ages: Tensor) -> Tensor:
+    def _age_codes(self, pointer_ages: Tensor) -> Tensor:
         periods = 10000 ** (np.arange(WIDTH // 2) // 2 * 4 / WIDTH) * POINTER_SPAN
-        angles = ages[:, None] / torch.from_numpy(periods.astype(np.float32)).to(ages.device)
+        angles = pointer_ages.reshape(-1, 1) / pointer_ages.new_tensor(periods)
         code = torch.cat([angles.sin(), angles.cos()], 1)
-        return self.sam.temporal_positional_encoding_projection_layer(code)
+        # The checkpoint keeps the code of prompted frames last.
+        of_frames = self.sam.memory_temporal_positional_encoding[:, 0, 0].roll(1, 0)
+        return torch.cat([of_frames, self.sam.temporal_positional_encoding_projection_layer(code)])
 
     def recall(
-        self, tokens: Tensor, frames: Tensor, frame_ages: Tensor, pointers: Tensor,
-        pointer_ages: Tensor,
+        self, coarse: Tensor, window: Tensor, memory: Tensor, key_places: Tensor,
+        key_ages: Tensor, pointer_ages: Tensor, spans: Tensor,
     ) -> Tensor:  # fmt: skip
-        """The map conditioned on one object's memory.
+        """Each object's window [objects, tokens], conditioned on its span of `memory` [keys, 64].
 
-        `frames` is [slots, tokens, 64] and `pointers` [slots, 256]. A frame's age is 1 to 6, or 0
-        if it was prompted; a negative age marks an empty slot.
+        A key's age is 0 if its frame was prompted, or else 1 to 6. From 7 on it names an element of
+        `pointer_ages`: a pointer is four keys.
         """
-        # The checkpoint keeps the code of prompted frames last.
-        codes = self.sam.memory_temporal_positional_encoding[:, 0].roll(1, 0)
-        age_code = functional.embedding(frame_ages.clamp(min=0), codes[:, 0])[:, None]
-        placed_frames = frames + self.memory_position + age_code
-        pieces = pointers.view(-1, _POINTER_TOKENS, MEMORY_WIDTH)
-        placed_pieces = (pieces + self._pointer_position(pointer_ages)[:, None]).flatten(0, 1)
-        values = torch.cat([frames.flatten(0, 1), pieces.flatten(0, 1)])
-        filled = torch.cat(
-            [per_token(frame_ages + 1, len(tokens)), per_token(pointer_ages + 1, _POINTER_TOKENS)]
-        )
-        for number, layer in enumerate(self.layers):
-            if number:
-                tokens = self._self_attend(layer, tokens)
-            query = self._rotate(layer.query(layer.norm2(tokens)))
-            frame_keys = self._rotate(layer.key(placed_frames)).flatten(0, 1)
-            keys = torch.cat([frame_keys, layer.key(placed_pieces)])
-            tokens = tokens + layer.out(attend(query, keys, values, filled=filled))
+        tokens = take(coarse, window) + take(self.image_position, window)
+        placed = memory + take(self.memory_position, key_places)
+        placed = placed + take(self._age_codes(pointer_ages), key_ages)
+        for layer in self.layers:
+            normed = layer.norm1(tokens)
+            query, key = (
+                self._rotate(x(normed), window) for x in (layer.self_query, layer.self_key)
+            )
+            tokens = tokens + layer.self_out(attend_by_window(query, key, layer.self_value(normed)))
+            query = self._rotate(layer.query(layer.norm2(tokens)), window)
+            keys = self._rotate(layer.key(placed), key_places)
+            seen = memory_attention(query[:, :, None], keys[:, None], memory[:, None], spans)
+            tokens = tokens + layer.out(seen.flatten(2))
             tokens = tokens + layer.contract(layer.expand(layer.norm3(tokens)).relu())
-        return self._to_map(self.sam.memory_attention.layer_norm(tokens))
+        return self.sam.memory_attention.layer_norm(tokens)
 
     def _decode(
-        self, image: Tensor, middle: Tensor, fine: Tensor, points: Tensor | None = None
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """All four masks [4, H/4, W/4], their predicted IoUs and tokens, and the presence logit."""
+        self, image: Tensor, middle: Tensor, fine: Tensor, position: Tensor,
+        points: Tensor | None = None,
+    ) -> tuple[Tensor, ...]:  # fmt: skip
+        """For each object: its pixels' features [tokens * 16, 32], the four masks' filters over
+        them, those masks' predicted IoUs and tokens, and the presence logit.
+        """
         decoder = self.sam.mask_decoder
         if points is None:
             points = self.sam.prompt_encoder.not_a_point_embed.weight.expand(2, -1)
         own = (decoder.obj_score_token, decoder.iou_token, decoder.mask_tokens)
-        tokens = torch.cat([*(embedding.weight for embedding in own), points])[None, None]
-        tokens, image = decoder.transformer(tokens, image, self.decoder_position, None)
-        tokens, image = tokens[0, 0], self._to_map(image[0, 0])
-        image = functional.gelu(decoder.upscale_layer_norm(decoder.upscale_conv1(image) + middle))
-        image = functional.gelu(decoder.upscale_conv2(image) + fine)
+        prompts = torch.cat([*(x.weight for x in own), points]).expand(image.shape[0], 1, -1, -1)
+        tokens, image, position = prompts, image[:, None], position[:, None]
+        transformer = decoder.transformer
+        for layer in transformer.layers:
+            tokens, image, _ = layer(tokens, image, prompts, position, None)
+        seen, _ = transformer.final_attn_token_to_image(tokens + prompts, image + position, image)
+        tokens = transformer.layer_norm_final_attn(tokens + seen)[:, 0]
+        quarters = (self.upscale[0](image[:, 0]) + middle).unflatten(2, (4, -1))
+        quarters = functional.gelu(_normed(decoder.upscale_layer_norm, quarters))
+        pixels = functional.gelu(self.upscale[1](quarters).flatten(2) + fine)
         heads = enumerate(decoder.output_hypernetworks_mlps, 2)
-        filters = torch.cat([head(tokens[n : n + 1]) for n, head in heads])
-        masks = (filters @ image[0].flatten(1)).view(4, *fine.shape[-2:])
-        quality = decoder.iou_prediction_head(tokens[1:2])[0]
-        return masks, quality, tokens[2:6], decoder.pred_obj_score_head(tokens[:1])[0]
+        filters = torch.stack([head(tokens[:, n]) for n, head in heads], 1)
+        quality = decoder.iou_prediction_head(tokens[:, 1])
+        presence = decoder.pred_obj_score_head(tokens[:, 0])
+        pixels = pixels.unflatten(2, (16, -1)).flatten(1, 2)
+        return pixels, filters, quality, tokens[:, 2:6], presence
 
-    def _choose(self, image: Tensor, middle: Tensor, fine: Tensor) -> tuple[Tensor, ...]:
-        masks, quality, tokens, presence = self._decode(image, middle, fine)
-        best = quality[None, 1:].argmax(1) + 1  # TensorRT has no argmax of a vector
-        top = quality[1:].amax(0, keepdim=True)
-        runner_up = quality[1:].sum(0, keepdim=True) - top - quality[1:].amin(0, keepdim=True)
+    def _choose(self, *features: Tensor) -> tuple[Tensor, ...]:
+        """For each object: logits [tokens, 16], its pointer, the presence logit and predicted IoU,
+        and how nearly another of the three masks, or none, was chosen.
+        """
+        pixels, filters, quality, tokens, presence = self._decode(*features)
+        quality = quality[:, 1:]
+        best, top = quality.argmax(1).int() + 1, quality.amax(1, keepdim=True)
+        runner_up = quality.sum(1, keepdim=True) - top - quality.amin(1, keepdim=True)
         margin = torch.minimum(top - runner_up, presence.abs() / 10)
-        mask, quality, token = (x.index_select(0, best) for x in (masks, quality, tokens))
-        pointer = torch.where(
-            presence > 0, self.sam.object_pointer_proj(token), self.sam.no_object_pointer
-        )
-        logits = torch.where(presence > 0, mask, _ABSENT)
-        return logits[None], pointer[0], torch.cat([presence, quality]), margin
+        pointer = self.sam.object_pointer_proj(_take_from_each(tokens, best))
+        pointer = torch.where(presence > 0, pointer, self.sam.no_object_pointer)
+        logits = (pixels @ _take_from_each(filters, best)[:, :, None])[:, :, 0]
+        logits = torch.where(presence > 0, logits, _ABSENT).unflatten(1, (-1, 16))
+        return logits, pointer, torch.cat([presence, top], 1), margin
 
     def _unprompted(self) -> Tensor:
-        return self.sam.prompt_encoder.no_mask_embed.weight.view(1, -1, 1, 1)
+        return self.sam.prompt_encoder.no_mask_embed.weight[0]
 
-    def predict(self, image: Tensor, middle: Tensor, fine: Tensor) -> tuple[Tensor, ...]:
-        """Logits [1, 1, H/4, W/4], the object pointer, the presence logit and predicted IoU, and
-        how nearly another of the three masks, or none, was chosen.
+    def predict(
+        self, recalled: Tensor, middle: Tensor, fine: Tensor, window: Tensor, seats: Tensor
+    ) -> tuple[Tensor, ...]:
+        """As `_choose`, with logits [objects, 1, H/4, W/4], and which tokens the masks cover.
+
+        `seats` [objects, places] inverts `window`, with its length for a place outside it.
         """
-        return self._choose(image + self._unprompted(), middle, fine)
+        others = (take(x, window) for x in (middle, fine, self.decoder_position))
+        logits, *choice = self._choose(recalled + self._unprompted(), *others)
+        everywhere = _take_from_each(functional.pad(logits, (0, 0, 0, 1), value=_OUTSIDE), seats)
+        covered = (logits.amax(2) > 0).int()
+        return _pictures(everywhere.unflatten(1, self.grid)), *choice, covered
 
     def for_clicks(self, recalled: Tensor) -> Tensor:
-        """A recalled map as the `coarse` input of `click`, which adds the code for no memory."""
-        return recalled - self.sam.no_memory_embedding.view(1, -1, 1, 1)
+        """Recalled tokens as the `coarse` input of `click`, which adds the code for no memory."""
+        return recalled - self.sam.no_memory_embedding[0]
 
-    def _remember(self, coarse: Tensor, probabilities: Tensor) -> Tensor:
-        features, _ = self.sam.memory_encoder(coarse, probabilities * 20 - 10)
-        return features[0].flatten(1).T
+    def _remember(self, coarse: Tensor, probabilities: Tensor, kept: Tensor) -> Tensor:
+        """`coarse` is [objects, rows, columns, 256]; `kept` lists its tokens that are stored."""
+        encoder = self.sam.memory_encoder
+        tokens = encoder.feature_projection(coarse.permute(0, 3, 1, 2))
+        tokens = tokens + encoder.mask_downsampler(probabilities * 20 - 10)
+        tokens = encoder.projection(encoder.memory_fuser(tokens))
+        return _take_from_each(tokens.flatten(2).transpose(1, 2), kept)
 
-    def memorize(self, coarse: Tensor, logits: Tensor, scores: Tensor) -> Tensor:
-        mask = functional.interpolate(logits, self.size, mode="bilinear").sigmoid()
+    def memorize(
+        self, coarse: Tensor, logits: Tensor, scores: Tensor, patch: Tensor, kept: Tensor
+    ) -> Tensor:
+        """The memory of a rectangle of places [objects, rows, columns] of each object's mask."""
+        rows, columns = self.grid
+        pixels = logits.reshape(-1, rows, 2, 2, columns, 2, 2).permute(0, 1, 4, 2, 5, 3, 6)
+        cropped = _pictures(_take_from_each(pixels.reshape(-1, rows * columns, 16), patch))
+        mask = functional.interpolate(cropped, scale_factor=4, mode="bilinear").sigmoid()
         occlusion = self.sam.occlusion_spatial_embedding_parameter
-        return self._remember(coarse, mask) + torch.where(scores[:1] > 0, 0.0, occlusion)
+        hidden = torch.where(scores[:, :1] > 0, 0.0, occlusion)[:, None, None]
+        return self._remember(take(coarse, patch), mask, kept) + hidden
+
+    def _whole_frame(
+        self, image: Tensor, middle: Tensor, fine: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        return image[None], middle[None], fine[None], self.decoder_position[None]
+
+    def _dense_prompt(self, logits: Tensor) -> Tensor:
+        return self.sam.prompt_encoder.mask_embed(logits)[0].flatten(1).T
 
     def reference(
-        self, coarse: Tensor, middle: Tensor, fine: Tensor, mask: Tensor
+        self, coarse: Tensor, middle: Tensor, fine: Tensor, mask: Tensor, kept: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The memory, pointer and margin of a given mask [H, W], which must not be empty."""
         mask = mask.float()[None, None]
-        dense = self.sam.prompt_encoder.mask_embed(self.sam.mask_downsample(mask))
-        _, pointer, _, margin = self._choose(coarse + dense, middle, fine)
-        return self._remember(coarse, mask), pointer, margin
+        image = coarse + self._dense_prompt(self.sam.mask_downsample(mask))
+        _, pointer, _, margin = self._choose(*self._whole_frame(image, middle, fine))
+        memory = self._remember(coarse.view(1, *self.grid, -1), mask, kept[None])
+        return memory[0], pointer, margin
 
     def click(
         self, coarse: Tensor, middle: Tensor, fine: Tensor, points: Tensor, kinds: Tensor,
@@ -251,6 +314,9 @@ class Sam2Network(nn.Module):
         prompts = self.sam.prompt_encoder
         table = torch.cat([prompts.point_embed.weight, prompts.not_a_point_embed.weight])
         placed = torch.where(kinds[:, None] < 4, prompts.shared_embedding(points), 0.0)
-        dense = torch.where(use_hint > 0, prompts.mask_embed(hint[None, None]), self._unprompted())
-        image = coarse + self.sam.no_memory_embedding.view(1, -1, 1, 1) + dense
-        return self._decode(image, middle, fine, placed + functional.embedding(kinds, table))[:2]
+        dense = torch.where(use_hint > 0, self._dense_prompt(hint[None, None]), self._unprompted())
+        image = coarse + self.sam.no_memory_embedding[0] + dense
+        features = self._whole_frame(image, middle, fine)
+        pixels, filters, quality, *_ = self._decode(*features, placed + take(table, kinds))
+        masks = (filters[0] @ pixels[0].T).view(4, *self.grid, 16)
+        return _pictures(masks)[:, 0], quality[0]

@@ -5,9 +5,9 @@ import json
 import zipfile
 from dataclasses import asdict, dataclass
 
-from trt_vos.plugins.geometry import KernelSpec
+from trt_vos.plugins.geometry import KernelSpec, kernel_spec
 
-FORMAT = 1
+FORMAT = 2
 _ASSEMBLED_BY_CUDA_13 = 100  # from this capability on, Triton's machine code needs such a driver
 
 
@@ -40,6 +40,10 @@ class Bundle:
             f"{self.spec.op} has no kernel for sm_{capability}; build with --no-plugins"
         )
 
+    @property
+    def workspace_bytes(self) -> int:
+        return max(self.spec.on(binary.capability).workspace_bytes for binary in self.binaries)
+
     def pack(self) -> bytes:
         rows = [asdict(binary) for binary in self.binaries]
         files = {str(number): row.pop("image") for number, row in enumerate(rows)}
@@ -54,8 +58,8 @@ class Bundle:
     def unpack(cls, packed: bytes) -> "Bundle":
         with zipfile.ZipFile(io.BytesIO(packed)) as archive:
             index = json.loads(archive.read("index"))
-            if index["format"] != FORMAT:
+            if index["format"] > FORMAT:
                 raise RuntimeError("the engine's kernels come from a newer trt-vos; upgrade it")
             rows = enumerate(index["binaries"])
             binaries = [Binary(**row, image=archive.read(str(number))) for number, row in rows]
-        return cls(KernelSpec(**index["spec"]), binaries)
+        return cls(kernel_spec(**index["spec"]), binaries)

@@ -9,7 +9,7 @@ from triton.backends.compiler import GPUTarget
 
 from trt_vos.plugins.bundle import Binary, Bundle
 from trt_vos.plugins.geometry import KernelSpec
-from trt_vos.plugins.kernels import KERNELS, OPTIONS
+from trt_vos.plugins.kernels import KERNELS
 
 CAPABILITIES = (75, 80, 86, 89, 90, 100, 120)
 # From sm_90 on Triton emits code for one architecture alone, so other GPUs get this one's PTX.
@@ -17,12 +17,13 @@ _PORTABLE = 80
 
 
 def compile_kernel(spec: KernelSpec, capability: int) -> Any:
-    kernel = KERNELS[spec.op]
-    types = [f"*{spec.dtype}"] * 3 + ["i32"] * 2 + ["constexpr"] * 3
-    aligned = {(pointer,): [["tt.divisibility", 16]] for pointer in range(3)}
+    kernel, spec = KERNELS[spec.op], spec.on(capability)
+    types = spec.parameters + ["constexpr"] * len(spec.constants)
+    aligned = {(n,): [["tt.divisibility", 16]] for n, kind in enumerate(types) if kind[0] == "*"}
     signature = dict(zip(kernel.arg_names, types, strict=True))
-    source = triton.compiler.ASTSource(kernel, signature, spec.on(capability).constants, aligned)
-    return triton.compile(source, target=GPUTarget("cuda", capability, 32), options=OPTIONS)
+    source = triton.compiler.ASTSource(kernel, signature, spec.constants, aligned)
+    options = spec.options | {"enable_fp_fusion": True}
+    return triton.compile(source, target=GPUTarget("cuda", capability, 32), options=options)
 
 
 def _binary(spec: KernelSpec, capability: int, is_ptx: bool) -> Binary:

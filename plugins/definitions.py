@@ -1,4 +1,4 @@
-"""The PyTorch definitions of the two ops; `geometry` gives their layouts."""
+"""The PyTorch definitions of the custom ops; `geometry` gives their layouts."""
 
 from collections.abc import Iterator
 
@@ -38,6 +38,23 @@ def local_scatter(weights: Tensor, value: Tensor) -> Tensor:
     for part, row in zip(weights.transpose(1, 2).split(SIDE, -1), _rows(value), strict=True):
         total += part.new_zeros(*part.shape[:3], row.shape[2]).scatter(-1, band, part) @ row
     return total.transpose(1, 2).contiguous()
+
+
+@torch.library.custom_op("trt_vos::memory_attention", mutates_args=())
+def memory_attention(query: Tensor, key: Tensor, value: Tensor, spans: Tensor) -> Tensor:
+    """Each object's queries attend to its own span of the keys. Scores are not scaled."""
+    seen = []
+    for queries, (start, end) in zip(query, spans.tolist(), strict=True):
+        own = queries, key[start:end], value[start:end]
+        queries, keys, values = (x.transpose(0, 1)[None] for x in own)
+        by_head = functional.scaled_dot_product_attention(queries, keys, values, scale=1)
+        seen.append(by_head[0].transpose(0, 1))
+    return torch.stack(seen)
+
+
+@memory_attention.register_fake
+def _seen_like(query: Tensor, key: Tensor, value: Tensor, spans: Tensor) -> Tensor:
+    return query.new_empty(*query.shape[:3], value.shape[2])
 
 
 @local_correlation.register_fake

@@ -1,9 +1,10 @@
-"""The Triton kernels. Each multiplies 64 queries with 64 keys at a time, summing in fp32."""
+"""The Triton kernels. The local ones multiply 64 queries with 64 keys at a time, in fp32 sums."""
 
 import triton
 import triton.language as tl
 
 from trt_vos.plugins import geometry
+from trt_vos.plugins.attention_kernel import memory_attention
 
 RADIUS = tl.constexpr(geometry.RADIUS)
 SIDE = tl.constexpr(geometry.SIDE)
@@ -99,6 +100,8 @@ def local_scatter(
     tl.store(target, total.to(output.dtype.element_ty), mask=mask)
 
 
-KERNELS = {geometry.CORRELATION: local_correlation, geometry.SCATTER: local_scatter}
-# Every architecture compiles these options without spilling registers.
-OPTIONS = {"num_warps": 8, "num_stages": 2, "enable_fp_fusion": True}
+KERNELS = {
+    geometry.CORRELATION: local_correlation,
+    geometry.SCATTER: local_scatter,
+    geometry.MEMORY_ATTENTION: memory_attention,
+}

@@ -6,7 +6,7 @@ from typing import Any
 
 from trt_vos import cuda
 from trt_vos.plugins.bundle import Binary, Bundle
-from trt_vos.plugins.geometry import SLOTS
+from trt_vos.plugins.geometry import Shapes
 
 _DEFAULT_SHARED_LIMIT = 48 * 1024
 _C_TYPES = {4: ctypes.c_int32, 8: ctypes.c_uint64}
@@ -31,22 +31,14 @@ class Launcher:
             self._loaded[context] = function, binary
         return self._loaded[context]
 
-    def launch(self, pointers: Sequence[int], shape: Sequence[int], stream: int) -> None:
-        """`pointers` are the two inputs and the output; `shape` is the second input's."""
-        spec = self.bundle.spec
-        height, width, heads, channels = shape
-        if (heads, channels) != (spec.heads, spec.channels):
-            raise ValueError(f"the kernel is for {spec}, not for shape {tuple(shape)}")
-        if height * width * heads * max(channels, SLOTS) >= 2**31:
-            raise ValueError(f"{spec.op}: shape {tuple(shape)} overflows 32-bit offsets")
+    def launch(self, pointers: Sequence[int], shapes: Shapes, stream: int) -> None:
+        """`pointers` are the inputs, the output and any workspace; `shapes` are the inputs'."""
         if any(pointer % 16 for pointer in pointers):
-            raise ValueError(f"{spec.op} needs tensors aligned to 16 bytes")
+            raise ValueError(f"{self.bundle.spec.op} needs tensors aligned to 16 bytes")
         function, binary = self._load()
-        values = [*pointers, height, width]
-        values += [0] * (len(binary.parameter_bytes) - len(values))  # unused scratch pointers
         types = tuple(_C_TYPES[size] for size in binary.parameter_bytes)
-        grid, block = spec.on(binary.capability).grid(height, width), (binary.threads, 1, 1)
-        arguments = (tuple(values), types)
-        cuda.call(
-            "cuLaunchKernel", function, *grid, *block, binary.shared_bytes, stream, arguments, 0
-        )
+        for grid, sizes in self.bundle.spec.on(binary.capability).launches(shapes):
+            values = [*pointers, *sizes]
+            values += [0] * (len(types) - len(values))  # unused scratch pointers
+            layout = *grid, binary.threads, 1, 1, binary.shared_bytes
+            cuda.call("cuLaunchKernel", function, *layout, stream, (tuple(values), types), 0)

@@ -1,17 +1,27 @@
-"""The two ops in plain ONNX: each 8x8 tile of queries is multiplied with its 22x22 halo.
+"""The ops in plain ONNX. The local ones multiply each 8x8 tile of queries with its 22x22 halo.
 
 The bodies read their sizes from their inputs, because a model holds one function of each name
 for all of its layers. Where shapes are fixed, runtimes fold that arithmetic away.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 import onnxscript
 
-from trt_vos.plugins.geometry import CORRELATION, DOMAIN, RADIUS, SCATTER, SIDE, SLOTS
+from trt_vos.plugins.geometry import (
+    CORRELATION,
+    DOMAIN,
+    MEMORY_ATTENTION,
+    RADIUS,
+    SCATTER,
+    SIDE,
+    SLOTS,
+)
 
+_EMPTY = -3e4  # the score of a masked key; fits fp16 with any real score added
 TILE = 8
 _HALO = TILE + 2 * RADIUS
 QUERIES, KEYS = TILE * TILE, _HALO * _HALO
@@ -118,12 +128,61 @@ def scatter(op: Any, weights: ir.Value, value: ir.Value, batches: int = 1) -> ir
     return tiling.merge(op.Concat(*parts, axis=1))
 
 
-BODIES = {CORRELATION: correlation, SCATTER: scatter}
+def memory_attention(
+    op: Any, query: ir.Value, key: ir.Value, value: ir.Value, spans: ir.Value
+) -> ir.Value:
+    """In the form that TensorRT fuses, where queries, keys and values are equally wide.
+
+    So each object gets an equal share of keys, with those beyond its span masked, and the values
+    are padded and cut into parts as wide as the keys, each of which repeats the scores.
+    """
+
+    def ints(*values: int) -> ir.Value:
+        return op.Constant(value_ints=list(values))
+
+    def size(tensor: ir.Value, axis: int) -> ir.Value:
+        return op.Shape(tensor, start=axis, end=axis + 1)
+
+    objects, heads, width = (size(query, axis) for axis in (0, 2, 3))
+    share = op.Squeeze(op.Div(size(key, 0), objects), ints(0))
+    steps = op.Range(op.Constant(value_int=0), share, op.Constant(value_int=1))
+    starts, ends = (op.Gather(spans, ints(column), axis=1) for column in (0, 1))
+    index = op.Add(starts, op.Cast(steps, to=ir.DataType.INT32))
+    is_filled = op.Less(index, ends)
+    index = op.Where(is_filled, index, starts)
+    zero, empty = (op.CastLike(op.Constant(value_float=x), query) for x in (0.0, _EMPTY))
+    bias = op.Unsqueeze(op.Where(is_filled, zero, empty), ints(1, 2))
+
+    parts = op.Div(op.Add(size(value, 2), op.Sub(width, ints(1))), width)
+    padding = op.Concat(ints(0, 0, 0, 0, 0), op.Sub(op.Mul(parts, width), size(value, 2)), axis=0)
+    by_part = op.Concat(ints(0, 0), op.Mul(heads, parts), width, axis=0)
+
+    def repeated(tokens: ir.Value) -> ir.Value:
+        copies = op.Expand(op.Unsqueeze(tokens, ints(3)), op.Concat(parts, ints(1), axis=0))
+        return op.Reshape(copies, by_part)
+
+    queries = op.Transpose(repeated(query), perm=[0, 2, 1, 3])
+    keys = op.Transpose(repeated(op.Gather(key, index)), perm=[0, 2, 3, 1])
+    values = op.Reshape(op.Gather(op.Pad(value, padding), index), by_part)
+    scores = op.Cast(op.Add(op.MatMul(queries, keys), bias), to=ir.DataType.FLOAT)
+    weights = op.CastLike(op.Softmax(scores, axis=-1), query)
+    seen = op.MatMul(weights, op.Transpose(values, perm=[0, 2, 1, 3]))
+    by_head = op.Concat(ints(0, 0), heads, op.Mul(parts, width), axis=0)
+    seen = op.Reshape(op.Transpose(seen, perm=[0, 2, 1, 3]), by_head)
+    return op.Slice(seen, ints(0), size(value, 2), ints(3))
+
+
+BODIES: dict[str, Callable[..., ir.Value]] = {
+    CORRELATION: correlation,
+    SCATTER: scatter,
+    MEMORY_ATTENTION: memory_attention,
+}
 
 
 def function(name: str, opset: int) -> ir.Function:
     """The local function that stands in for a plugin wherever that is not registered."""
-    inputs = [ir.Value(name="left"), ir.Value(name="right")]
+    names = ("query", "key", "value", "spans") if name == MEMORY_ATTENTION else ("left", "right")
+    inputs = [ir.Value(name=x) for x in names]
     return onnxscript.build_function(
         BODIES[name], inputs, domain=DOMAIN, name=name, opset_imports={"": opset}
     )

@@ -1,4 +1,4 @@
-"""The `IPluginV3` of both ops, for `tensorrt` or `tensorrt_rtx`.
+"""The `IPluginV3` of each op, for `tensorrt` or `tensorrt_rtx`.
 
 The builder compiles a layer's kernel and serialises it as the plugin's only field, so an engine
 carries its kernels and running it needs no Triton.
@@ -11,7 +11,16 @@ from typing import Any
 import numpy as np
 
 from trt_vos.plugins.bundle import Bundle
-from trt_vos.plugins.geometry import CORRELATION, DOMAIN, OPS, SLOTS, VERSION, KernelSpec
+from trt_vos.plugins.geometry import (
+    CORRELATION,
+    DOMAIN,
+    MEMORY_ATTENTION,
+    OPS,
+    SLOTS,
+    VERSION,
+    KernelSpec,
+    kernel_spec,
+)
 from trt_vos.plugins.launch import Launcher
 
 Compiler = Callable[[KernelSpec], Bundle]
@@ -61,18 +70,24 @@ def _plugin_class(trt: Any) -> Any:
             return [input_types[1]]
 
         def get_output_shapes(self, inputs: Any, shape_inputs: Any, expressions: Any) -> list[Any]:
-            shape = trt.DimsExprs(inputs[1])
+            shape = trt.DimsExprs(inputs[0 if self.spec.op == MEMORY_ATTENTION else 1])
+            if self.spec.op == MEMORY_ATTENTION:
+                shape[3] = inputs[2][2]
             if self.spec.op == CORRELATION:
                 shape[3] = expressions.constant(SLOTS)
             return [shape]
 
         def supports_format_combination(self, position: int, tensors: Any, inputs: int) -> bool:
-            dtype = trt.DataType.HALF if self.spec.dtype == "fp16" else trt.DataType.FLOAT
+            dtypes = {"*fp16": trt.DataType.HALF, "*fp32": trt.DataType.FLOAT}
+            dtype = dtypes.get(self.spec.parameters[position], trt.DataType.INT32)
             tensor = tensors[position].desc
             return tensor.type == dtype and tensor.format == trt.TensorFormat.LINEAR
 
         def configure_plugin(self, inputs: Any, outputs: Any) -> None:
-            """The kernels take any height and width, so there is nothing to prepare."""
+            """The kernels take any shape, so there is nothing to prepare."""
+
+        def get_workspace_size(self, inputs: Any, outputs: Any) -> int:
+            return self.launcher.bundle.workspace_bytes
 
         on_shape_change = configure_plugin
 
@@ -88,14 +103,16 @@ def _plugin_class(trt: Any) -> Any:
             workspace: int,
             stream: int,
         ) -> None:
-            self.launcher.launch([*inputs, *outputs], tuple(input_descriptions[1].dims), stream)
+            own = [workspace] if self.spec.workspace_bytes else []
+            shapes = [tuple(described.dims) for described in input_descriptions]
+            self.launcher.launch([*inputs, *outputs, *own], shapes, stream)
 
     return Plugin
 
 
 @functools.cache
 def creators(trt: Any) -> dict[str, Any]:
-    """Register both plugins, once. The registry does not own them; this cache does."""
+    """Register the plugins, once. The registry does not own them; this cache does."""
 
     class Creator(trt.IPluginCreatorV3One):  # type: ignore[misc]
         compiler: Compiler | None = None
@@ -106,7 +123,7 @@ def creators(trt: Any) -> dict[str, Any]:
             self.plugin_namespace = DOMAIN
             self.plugin_version = VERSION
             empty = np.array([], np.int32)
-            names = ("heads", "channels", "bits")
+            names = ["heads", "channels", "bits"] + ["value_channels"] * (op == MEMORY_ATTENTION)
             self.field_names = trt.PluginFieldCollection(
                 [trt.PluginField(name, empty, trt.PluginFieldType.INT32) for name in names]
             )
@@ -117,8 +134,8 @@ def creators(trt: Any) -> dict[str, Any]:
                 return _plugin_class(trt)(fields["kernels"])
             if self.compiler is None:
                 raise RuntimeError(f"building {self.name} needs Triton; or pass --no-plugins")
-            heads, channels, bits = (fields[key].item() for key in ("heads", "channels", "bits"))
-            bundle = self.compiler(KernelSpec(self.name, heads, channels, f"fp{bits}"))
+            sizes = {name: value.item() for name, value in fields.items()}
+            bundle = self.compiler(kernel_spec(self.name, dtype=f"fp{sizes.pop('bits')}", **sizes))
             return _plugin_class(trt)(_to_words(bundle.pack()))
 
     made = {op: Creator(op) for op in OPS}

@@ -17,7 +17,9 @@ Described = list[tuple[int, bool, list[int]]]  # the fields of each entry
 class Entry:
     frame: int
     prompted: bool
-    slots: list[int] = field(default_factory=list)  # the identity slots in use when it was stored
+    # AOT: the identity slots in use when it was stored.
+    # SAM 2: the rectangle of tokens that is kept, or nothing if all are.
+    covers: list[int] = field(default_factory=list)
 
 
 class Bank:
@@ -50,12 +52,13 @@ class Bank:
         return candidates[0] if candidates else None
 
     def store(self, entry: Entry, sources: Mapping[str, Buffer], place: int | None = None) -> None:
+        """A source that is smaller than a slot fills its start."""
         place = self._place(entry.prompted) if place is None else place
         if place is None:
             return
         self.entries[place : place + 1] = [entry]
         for name, buffer in self.buffers.items():
-            self._device.copy(buffer.rows(place), sources[name])
+            self._device.copy(buffer.rows(place).viewed(sources[name].shape), sources[name])
 
     def forget_recent(self) -> None:
         kept = sorted(self.oldest_first(True))

@@ -15,7 +15,7 @@ from trt_vos.errors import Damaged, InputError, TrtVosError
 from trt_vos.runtime.encoder import Encoder
 from trt_vos.runtime.engine import Engine, check_frame_size, check_takes_clicks
 from trt_vos.runtime.families.contract import Prediction
-from trt_vos.runtime.labels import MAX_ID
+from trt_vos.runtime.labels import MAX_ID, GpuFrame
 from trt_vos.runtime.marks import Mark, Marks
 from trt_vos.runtime.masks import Masks
 from trt_vos.runtime.mattes import log_odds
@@ -23,7 +23,7 @@ from trt_vos.runtime.pipeline import Pipeline
 from trt_vos.runtime.prompter import Prompter
 from trt_vos.runtime.region import Region
 from trt_vos.runtime.stacking import Stacking, paste
-from trt_vos.runtime.state import Header, State
+from trt_vos.runtime.state import Header, ObjectMemory, State
 from trt_vos.runtime.workspace import Workspace
 
 
@@ -45,10 +45,8 @@ class Core:
         self._steps = 0
         self._stacking = Stacking()
         self._is_broken = False
+        self._is_memorizing = False  # whether the queue holds changes to the memory
         # Of the frame at hand:
-        self._rgb = np.empty(0)
-        self._key: Hashable = None
-        self._encoded: list[Encoder] = []
         self._predictions: Sequence[Prediction] = ()
         self._layers: list[np.ndarray] = []
         self._tracked: Masks | None = None
@@ -74,19 +72,16 @@ class Core:
     def _changing_memory(self) -> Iterator[None]:
         self._is_broken = True
         yield
+        self._is_broken, self._is_memorizing = False, True
+
+    def _wait(self) -> None:
+        self._is_broken = self._is_memorizing
         self._workspace.finish()
-        self._is_broken = False
+        self._is_broken = self._is_memorizing = False
 
-    def _take(self, rgb: np.ndarray, key: Hashable) -> None:
+    def _take(self, rgb: np.ndarray | GpuFrame, key: Hashable) -> None:
         self._enter()
-        self._rgb, self._key, self._encoded = rgb, key, []
-
-    def _encode(self, encoder: Encoder) -> None:
-        if not self._encoded:
-            self._device.upload(self._pipeline.frame, self._rgb)
-        if encoder not in self._encoded:
-            encoder.run(self._key)
-            self._encoded.append(encoder)
+        self._pipeline.frame.take(rgb, key)
 
     def _ready_prompter(self) -> Prompter:
         if self._prompter is None:
@@ -95,36 +90,41 @@ class Core:
             if own_network:
                 encoder = Encoder(self._workspace, own_network, self._pipeline.frame)
             self._prompter = Prompter(self._workspace, encoder, self.size)
-        self._encode(self._prompter.encoder)
+        self._prompter.encoder.run()
         return self._prompter
 
     def _depth(self, object_id: int) -> int:
         return self._stacking.depth(object_id) if self._family.can_overlap else 0
 
-    def predict(self, rgb: np.ndarray, key: Hashable = None) -> None:
+    def predict(self, rgb: np.ndarray | GpuFrame, key: Hashable = None) -> None:
         """Queue the tracking of the next frame. With a `key`, its encoding is cached."""
         self._take(rgb, key)
-        if self._family.ids:
-            self._encode(self._pipeline.encoder)
         self._predictions, self._tracked = self._family.propagate(self._steps), None
+        self._merge()
+
+    def _merge(self) -> None:
         merger, count = self._pipeline.merger, max(map(self._depth, self.ids), default=0) + 1
         self._layers = []
         for depth in range(count):
             members = [x for x in self._predictions if self._depth(max(x.ids)) == depth]
             merger.merge(members)
-            fetch = self._device.download if depth == count - 1 else self._device.read
-            self._layers.append(fetch(merger.labels) if members else np.zeros(self.size, np.uint8))
+            layer = self._device.download(merger.labels) if members else None
+            self._layers.append(np.zeros(self.size, np.uint8) if layer is None else layer)
 
     def _tracked_masks(self) -> Masks:
-        """What `predict` found. The queue must have finished."""
+        """Wait for what `predict` finds."""
         if self._tracked is None:
+            self._wait()
+            while self._family.retry(self._steps):
+                self._merge()
+                self._wait()
             confidence = {
                 object_id: float(prediction.confidence[channel])
                 for prediction in self._predictions
                 for channel, object_id in enumerate(prediction.ids)
                 if object_id > 0 and prediction.confidence is not None
             }
-            layers = [*self._layers[:-1], self._layers[-1].copy()]
+            layers = [layer.copy() for layer in self._layers]
             self._tracked = Masks(layers, {x: self._depth(x) for x in self.ids}, confidence)
         return self._tracked
 
@@ -140,7 +140,7 @@ class Core:
         if mark.box is None and current.any():
             from trt_vos.runtime.corrections import refined  # SciPy takes a while to import
 
-            recalled = None if mark.mask else self._family.recalled(mark.id)
+            recalled = None if mark.mask else self._family.recalled(self._steps, mark.id)
             others = tracked.others(mark.id)
             return Region.of(refined(self._ready_prompter(), mark, current, others, recalled))
         if not (mark.box or mark.points):
@@ -152,7 +152,6 @@ class Core:
 
     def _with_marks(self, marks: Marks) -> tuple[Masks, Stacking]:
         self._enter()
-        self._workspace.finish()
         tracked = self._tracked_masks()
         regions = {mark.id: found for mark in marks if (found := self._region(mark, tracked))}
         if not regions:
@@ -166,18 +165,23 @@ class Core:
 
     def commit(self, marks: Marks = ()) -> Masks:
         """Remember the predicted frame with these marks, and return its masks."""
-        masks, stacking = self._with_marks(marks) if marks else (None, self._stacking)
-        if masks and masks.marked:
-            self._encode(self._pipeline.encoder)
-            self._workspace.finish()
+        masks, stacking = (
+            self._with_marks(marks) if marks else (self._tracked_masks(), self._stacking)
+        )
+        if masks.marked:
+            self._pipeline.encoder.run()
+            self._wait()
+        # A tracked frame joins the memory while the caller is busy with its masks.
         with self._changing_memory():
-            if masks and masks.marked:
+            if masks.marked:
                 self._device.upload(self._pipeline.merger.labels, masks.labels)
                 self._family.prompt(self._steps, masks)
             else:
                 self._family.memorize(self._steps)
+        if masks.marked:
+            self._wait()
         self._steps, self._stacking = self._steps + 1, stacking
-        return masks or self._tracked_masks()
+        return masks
 
     def softened(self, masks: Masks) -> Masks:
         """The latest masks, with what their soft edges are made from. Ask before `predict`."""
@@ -205,6 +209,7 @@ class Core:
 
     def snapshot(self) -> State:
         self._enter()
+        self._wait()
         header = replace(
             blank_state(self.engine, self._steps).header,
             size=self.size,
@@ -257,3 +262,9 @@ def check_fits(engine: Engine, header: Header, name: object) -> None:
         raise Damaged("its count of frames or their size is wrong")
     if header.memory and not sides:
         raise Damaged("it has objects, but no frame size")
+    is_cropped = any(x.is_cropped for x in header.memory if isinstance(x, ObjectMemory))
+    if is_cropped and manifest.networks[0].windows is None:
+        raise InputError(
+            f"{name} was saved with focus windows, which this older engine folder lacks; "
+            "load it with the engine folder that it came from"
+        )

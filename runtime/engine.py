@@ -14,8 +14,8 @@ _log = logging.getLogger(__name__)
 class Engine:
     """An engine folder, loaded once. Trackers and sessions on any threads may share it.
 
-    `backend` is "auto", "tensorrt" or "onnxruntime", and `device` "auto", "cpu", "cuda" or
-    "cuda:N". `threads` limits the CPU threads of ONNX Runtime; 0 means one for each core.
+    `backend` is "auto", "tensorrt", "onnxruntime" or "openvino", and `device` "auto", "cpu",
+    "cuda" or "cuda:N". `threads` limits the networks' CPU threads; 0 means one for each core.
     With `cuda_graphs=False`, TensorRT enqueues each stage instead of replaying a CUDA graph.
 
     The checks and benchmarks pass a `Manifest` and a loaded `Backend` of their own instead.
@@ -30,6 +30,7 @@ class Engine:
         threads: int = 0,
         cuda_graphs: bool = True,
     ) -> None:
+        self.gpu: int | None = None  # the number of the one that it runs on
         if isinstance(folder, Manifest):
             assert not isinstance(backend, str)
             self.manifest, self.runner, self._reason = folder, backend, backend.name
@@ -39,7 +40,7 @@ class Engine:
         from trt_vos.runtime.backends.choice import choose
 
         self.manifest = read_manifest(Path(folder))
-        self.runner, self._reason = choose(
+        self.runner, self._reason, self.gpu = choose(
             Path(folder), self.manifest, str(backend), device, threads, cuda_graphs
         )
 
@@ -49,7 +50,7 @@ class Engine:
 
     @property
     def backend(self) -> str:
-        """The back end in use: "tensorrt" or "onnxruntime"."""
+        """The back end in use: "tensorrt", "onnxruntime" or "openvino"."""
         return self.runner.name
 
     @property

@@ -1,5 +1,6 @@
 """What a frame and a label map must be, for the API and for files alike."""
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +13,18 @@ if TYPE_CHECKING:
 
 MAX_ID = VOID = 255
 _DLPACK_HOST = 1
+_DEFAULT_STREAM = 1  # CUDA's handle for it
 Picture = Any  # a NumPy array, a PIL image, or any array with DLPack
+
+
+@dataclass(frozen=True)
+class GpuFrame:
+    """A frame that is on a GPU already, with no gaps between its bytes."""
+
+    picture: Picture  # it owns the memory
+    address: int
+    shape: tuple[int, ...]
+    stream: int  # the one that may still be writing it
 
 
 def check_size(height: int, width: int, what: str) -> None:
@@ -46,6 +58,19 @@ def as_frame(picture: Picture) -> np.ndarray:
         raise InputError(f"a frame must be a uint8 array [H, W, 3] of RGB, not {found}")
     check_size(rgb.shape[0], rgb.shape[1], "the frame")
     return rgb
+
+
+def as_any_frame(picture: Picture) -> np.ndarray | GpuFrame:
+    """Like `as_frame`, but an array on a GPU stays there if it can be copied in one piece."""
+    layout = getattr(picture, "__cuda_array_interface__", None)
+    if layout is None or layout["typestr"] != "|u1" or tuple(layout["shape"][2:]) != (3,):
+        return as_frame(picture)
+    height, width, _ = layout["shape"]
+    if layout.get("strides") not in (None, (3 * width, 3, 1)):
+        return as_frame(picture)
+    check_size(height, width, "the frame")
+    stream = layout.get("stream") or _DEFAULT_STREAM  # PyTorch names none
+    return GpuFrame(picture, layout["data"][0], (height, width, 3), stream)
 
 
 def areas(labels: np.ndarray) -> np.ndarray:

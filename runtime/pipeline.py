@@ -2,10 +2,9 @@
 
 import math
 
-import numpy as np
-
 from trt_vos.engines.manifest import Manifest, Network
-from trt_vos.runtime.encoder import Encoder
+from trt_vos.runtime.encoder import CurrentFrame, Encoder
+from trt_vos.runtime.families.contract import Parts
 from trt_vos.runtime.families.table import FAMILIES
 from trt_vos.runtime.merging import Merger
 from trt_vos.runtime.workspace import Workspace
@@ -25,8 +24,16 @@ class Pipeline:
     def __init__(self, workspace: Workspace, manifest: Manifest, height: int, width: int) -> None:
         self.size = (height, width)
         self.network = network = nearest_network(manifest, height, width)
-        self.frame = workspace.device.allocate((height, width, 3), np.dtype(np.uint8))
+        self.frame = CurrentFrame(workspace.device, height, width)
         self.encoder = Encoder(workspace, network, self.frame)
-        self.merger = Merger(workspace, network.stages["merge"], height, width)
-        shared = self.encoder.features | {"labels": self.merger.labels}
-        self.family = FAMILIES[manifest.family](workspace, network, manifest.memory, shared)
+        self.merger = Merger(workspace, network.stages["merge"], self.size, manifest.batch)
+        self.family = FAMILIES[manifest.family](
+            Parts(
+                workspace,
+                network,
+                manifest.memory,
+                self.encoder,
+                self.merger.labels,
+                manifest.batch,
+            )
+        )

@@ -19,7 +19,7 @@ _LARGEST_HINT = 32  # as in Meta's code
 class Recalled:
     """What SAM 2's tracking knew of one object on this frame."""
 
-    features: Buffer  # [1, 256, H/16, W/16], conditioned on the object's memory
+    features: Buffer  # like the encoder's `coarse`, but conditioned on the object's memory
     logits: Buffer  # [1, 1, H/4, W/4]
 
 

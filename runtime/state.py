@@ -7,8 +7,9 @@ import numpy as np
 
 from trt_vos.engines.manifest import Memory
 from trt_vos.runtime.bank import Described
+from trt_vos.runtime.focus import Sighting
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass
@@ -18,6 +19,11 @@ class ObjectMemory:
     id: int
     frames: Described
     pointers: Described
+    sighting: Sighting | None = None  # with none, the whole of the next frame is searched
+
+    @property
+    def is_cropped(self) -> bool:
+        return any(rect for _, _, rect in self.frames)
 
 
 @dataclass

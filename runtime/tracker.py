@@ -13,7 +13,7 @@ import numpy as np
 from trt_vos.errors import InputError, TrtVosError, explaining_damage
 from trt_vos.runtime.core import Core, blank_state, check_fits
 from trt_vos.runtime.engine import EngineOrFolder, as_engine
-from trt_vos.runtime.labels import Picture, as_frame
+from trt_vos.runtime.labels import Picture, as_any_frame, as_frame
 from trt_vos.runtime.marks import Prompt, marks_of
 from trt_vos.runtime.masks import Masks
 from trt_vos.runtime.state_file import read_state, write_state
@@ -100,7 +100,7 @@ class Tracker:
         their memory, and their pixels outside the new masks. Bad input changes nothing.
         """
         self._check_open()
-        frame = as_frame(rgb)
+        frame = as_any_frame(rgb)
         self._check_size(*frame.shape[:2])
         marks = marks_of(frame.shape[:2], mask, prompts, void=self._void)
         for mark in marks:

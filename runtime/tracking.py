@@ -92,7 +92,7 @@ def track(
     """
     loaded = as_engine(engine, backend)
     with ExitStack() as owned:
-        source = owned.enter_context(closing(open_source(video)))
+        source = owned.enter_context(closing(open_source(video, loaded.gpu)))
         route = Route(_marks(source, frame, mask, prompts, void), 0, forward_only or source.is_live)
         if route.first_start is None:
             raise InputError("no object is marked; give a mask, a box or a positive point")

@@ -5,7 +5,7 @@ import pytest
 from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
-from standins import colour_engine, cuda_driver, tensorrt_runtime
+from standins import colour_engine, cpu_without_bf16, cuda_driver, tensorrt_runtime
 from support import edits, references
 from support.running import Cli
 from trt_vos import cuda, scene
@@ -28,6 +28,14 @@ def pytest_runtest_setup(item):
             cuda.gpus()
         except cuda.CudaError as error:
             pytest.skip(f"needs a GPU: {error}")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_bf16():
+    """`auto` must give the same masks on every CPU. Tests of bf16 start processes of their own."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("trt_vos.runtime.backends.openvino._library", lambda: cpu_without_bf16)
+        yield
 
 
 class Builds:
@@ -85,6 +93,11 @@ def sam2_default(builds):
 
 
 @pytest.fixture(scope="session")
+def sam2_exact(builds):
+    return builds.folder("sam2-exact", "--preset", "exact")
+
+
+@pytest.fixture(scope="session")
 def deaott(builds):
     return builds.reference("deaott")
 
@@ -112,6 +125,7 @@ def device(rtx, monkeypatch, tmp_path):
 
     def install(folder, is_rtx=True, **about):
         monkeypatch.setenv("TRT_VOS_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setattr("trt_vos.jobs.tuning.tune", lambda *_: None)  # its clock is not real
         driver = cuda_driver.install(monkeypatch, **about)
         return driver, tensorrt_runtime.install(monkeypatch, rtx, driver, folder, is_rtx)
 

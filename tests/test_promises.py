@@ -25,7 +25,7 @@ FLAGS = {
     "validate": "engine video mask frames checkpoint device no-cuda-graphs",
     "eval": "pred truth engine backend device split partial all-frames",
     "bench": "engine video mask objects video-size frames warmup no-baseline checkpoint backend "
-    "device",
+    "device compiled",
     "inspect": "engine stage graph",
     "reduce": "engine stage video mask frames onnx inputs target out",
     "doctor": "",

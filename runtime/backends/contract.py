@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from trt_vos.engines.manifest import Stage
+from trt_vos.runtime.labels import GpuFrame
 
 Arrays = dict[str, np.ndarray]
 
@@ -30,6 +31,13 @@ class Buffer:
         array = None if self.array is None else self.array[start : start + count]
         return Buffer(address, (count, *self.shape[1:]), self.dtype, array)
 
+    def viewed(self, shape: tuple[int, ...]) -> "Buffer":
+        """A view of the first elements, in another shape."""
+        count = math.prod(shape)
+        assert count <= math.prod(self.shape)
+        array = None if self.array is None else self.array.reshape(-1)[:count].reshape(shape)
+        return Buffer(self.address, shape, self.dtype, array)
+
 
 class Device(Protocol):
     """One tracker's memory and queue. Work runs in order, and is done after `synchronize`."""
@@ -42,6 +50,9 @@ class Device(Protocol):
 
     def upload(self, buffer: Buffer, array: np.ndarray) -> None:
         """The caller may change `array` as soon as this returns."""
+
+    def upload_frame(self, buffer: Buffer, frame: np.ndarray | GpuFrame) -> None:
+        """A frame on a GPU must stay as it is until the next wait."""
 
     def download(self, buffer: Buffer) -> np.ndarray:
         """An array that is filled by `synchronize`, and stays so until more work is queued."""

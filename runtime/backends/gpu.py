@@ -2,7 +2,8 @@
 
 import ctypes
 import functools
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Hashable
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from trt_vos import cuda
 from trt_vos.runtime.backends.contract import Buffer
+from trt_vos.runtime.labels import GpuFrame
 
 
 class GpuStopwatch:
@@ -33,8 +35,9 @@ class GpuDevice:
         self.owned = ExitStack()
         flags = cuda.driver().CUstream_flags.CU_STREAM_NON_BLOCKING
         self.stream = self._own("cuStreamCreate", "cuStreamDestroy", flags)
-        self._pinned: dict[tuple[int, int], np.ndarray] = {}
-        self._in_flight: set[int] = set()  # pinned memory that the stream has yet to use
+        self._frame_is_ready = self._own("cuEventCreate", "cuEventDestroy", 0)
+        self._pinned: dict[Hashable, np.ndarray] = {}
+        self._in_flight: Counter[Hashable] = Counter()  # transfers since the last wait
         self._scratch: Buffer | None = None
 
     def _own(self, create: str, destroy: str, *arguments: Any) -> Any:
@@ -59,7 +62,10 @@ class GpuDevice:
         return self._scratch
 
     def _mirror(self, buffer: Buffer) -> np.ndarray:
-        key = buffer.address, buffer.nbytes
+        """Pinned memory for one transfer, which no other uses until the next wait."""
+        tensor = buffer.address, buffer.shape
+        self._in_flight[tensor] += 1
+        key = tensor, self._in_flight[tensor]
         if key not in self._pinned:
             address = int(self._own("cuMemHostAlloc", "cuMemFreeHost", buffer.nbytes, 0))
             memory = (ctypes.c_byte * buffer.nbytes).from_address(address)
@@ -80,15 +86,19 @@ class GpuDevice:
         return array
 
     def upload(self, buffer: Buffer, array: np.ndarray) -> None:
-        if buffer.address in self._in_flight:
-            self.synchronize()
         mirror = self._mirror(buffer)
         mirror[...] = array
-        self._in_flight.add(buffer.address)
         self._send(buffer, mirror)
 
+    def upload_frame(self, buffer: Buffer, frame: np.ndarray | GpuFrame) -> None:
+        if not isinstance(frame, GpuFrame):
+            self.upload(buffer, frame)
+            return
+        cuda.call("cuEventRecord", self._frame_is_ready, frame.stream)
+        cuda.call("cuStreamWaitEvent", self.stream, self._frame_is_ready, 0)
+        self.copy(buffer, Buffer(frame.address, buffer.shape, buffer.dtype))
+
     def download(self, buffer: Buffer) -> np.ndarray:
-        self._in_flight.add(buffer.address)
         return self._fetch(buffer, self._mirror(buffer))
 
     def read(self, buffer: Buffer) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from trt_vos.runtime.backends.contract import Buffer
+from trt_vos.runtime.labels import GpuFrame, as_frame
 
 
 def array_of(buffer: Buffer) -> np.ndarray:
@@ -37,11 +38,13 @@ class HostDevice:
 
     write = upload
 
-    def download(self, buffer: Buffer) -> np.ndarray:
-        return array_of(buffer)
+    def upload_frame(self, buffer: Buffer, frame: np.ndarray | GpuFrame) -> None:
+        self.upload(buffer, as_frame(frame.picture) if isinstance(frame, GpuFrame) else frame)
 
-    def read(self, buffer: Buffer) -> np.ndarray:
+    def download(self, buffer: Buffer) -> np.ndarray:
         return array_of(buffer).copy()
+
+    read = download
 
     def copy(self, target: Buffer, source: Buffer) -> None:
         array_of(target)[...] = array_of(source).reshape(target.shape)

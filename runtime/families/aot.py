@@ -8,7 +8,7 @@ from trt_vos.engines.manifest import CHECKSUM, Memory, Network
 from trt_vos.errors import Damaged
 from trt_vos.runtime.backends.contract import Buffer
 from trt_vos.runtime.bank import Bank, Entry
-from trt_vos.runtime.families.contract import Prediction
+from trt_vos.runtime.families.contract import Parts, Prediction
 from trt_vos.runtime.masks import Masks
 from trt_vos.runtime.state import GroupMemory
 from trt_vos.runtime.workspace import Workspace
@@ -40,7 +40,7 @@ class _Group:
 
     def known_slots(self) -> set[int]:
         """Those of present objects, and those of removed ones that memory still shows."""
-        held = (slot for entry in self.bank.entries for slot in entry.slots)
+        held = (slot for entry in self.bank.entries for slot in entry.covers)
         return {*self.objects, *self.previous_slots, *held}
 
     def propagate(self) -> Prediction:
@@ -68,10 +68,10 @@ class _Group:
 class AotFamily:
     can_overlap = False
 
-    def __init__(
-        self, workspace: Workspace, network: Network, memory: Memory, shared: Mapping[str, Buffer]
-    ) -> None:
-        self._new_group = lambda: _Group(workspace, network, memory, shared)
+    def __init__(self, parts: Parts) -> None:
+        self._encoder = parts.encoder
+        shared = parts.encoder.features | {"labels": parts.labels}
+        self._new_group = lambda: _Group(parts.workspace, parts.network, parts.memory, shared)
         self._groups: list[_Group] = []
 
     @property
@@ -83,7 +83,12 @@ class AotFamily:
         return [object_id for group in self._groups for object_id in group.objects.values()]
 
     def propagate(self, frame: int) -> list[Prediction]:
+        if self._active:
+            self._encoder.run()
         return [group.propagate() for group in self._active]
+
+    def retry(self, frame: int) -> bool:
+        return False
 
     def memorize(self, frame: int) -> None:
         for group in self._active:
@@ -100,13 +105,14 @@ class AotFamily:
         return self._groups[-1], _SLOTS[0]
 
     def prompt(self, frame: int, masks: Masks) -> None:
+        self._encoder.run()
         for object_id in sorted(set(masks.marked) - set(self.ids)):
             group, slot = self._free_slot()
             group.objects[slot] = object_id
         for group in self._active:
             group.remember(frame, prompted=True)
 
-    def recalled(self, object_id: int) -> None:
+    def recalled(self, frame: int, object_id: int) -> None:
         """The prompter is another network, which cannot read AOT's memory."""
 
     def remove(self, object_id: int) -> None:

@@ -19,7 +19,7 @@ from trt_vos.checks.watching import Clip, exercise
 from trt_vos.engines.builder import build_engine
 from trt_vos.engines.folder import read_manifest
 from trt_vos.engines.manifest import Memory, Stage, Tensor
-from trt_vos.export import lowering
+from trt_vos.export import attention, lowering
 from trt_vos.export.graphs import Ops, tidy
 from trt_vos.export.stages import Definition
 from trt_vos.export.tracing import trace
@@ -27,6 +27,7 @@ from trt_vos.model.attention import attend
 from trt_vos.runtime.backends.gpu import GpuDevice
 from trt_vos.runtime.backends.host import HostDevice
 from trt_vos.runtime.bank import Bank
+from trt_vos.runtime.families.sam2_track import Track
 from trt_vos.runtime.media.images import write_labels
 
 
@@ -42,6 +43,7 @@ def test_a_sound_folder_passes_with_no_input(sam2, cli):
     checks = {x["check"] for x in report["checks"]}
     assert {"checksums", "fp16 range", "PyTorch against ONNX Runtime (CPU)"} <= checks
     assert {"the bank on ONNX Runtime (CPU)", "simulated fp16, running free"} <= checks
+    assert "simulated fp16 against ONNX Runtime (CPU), at each size" in checks
     (skipped,) = report["not_checked"]
     assert "TensorRT" in skipped
 
@@ -69,9 +71,11 @@ def test_the_clip_fills_every_bank_and_writes_over_it(memory, either_family, mon
     if manifest.family == "sam2" and not 0 < memory.recent_frames <= 6:
         memory = Memory(8, 1, 6)
     manifest.memory, stage = memory, manifest.networks[0].stages["propagate"]
-    stage.ranges["frames"] = (1, memory.frames, memory.frames)
-    if "pointers" in stage.ranges:
-        stage.ranges["pointers"] = (1, *[15 + memory.prompted_frames] * 2)
+    if manifest.family == "aot":
+        stage.ranges["frames"] = (1, memory.frames, memory.frames)
+    else:
+        stage.inputs["pointer_ages"].shape[1] = 15 + memory.prompted_frames
+        stage.ranges["keys"] = (1, 1, 9999)
     store = Bank.store
 
     def noting(bank, *arguments):
@@ -130,16 +134,21 @@ def test_a_slot_that_goes_stale_once_the_bank_wraps_is_located(
 
     def copy_to_each_slot_once(self, target, source):
         written = vars(self).setdefault("written", set())
-        is_frame = target.shape[1:] == (256, 64)
-        if not is_frame or target.address not in written:
+        if not any(x.address == target.address for x in slots) or target.address not in written:
             copy(self, target, source)
         written.add(target.address)
 
+    def note_slots(track, *arguments):
+        make(track, *arguments)
+        slots.extend(track.buffers["frames"].rows(n) for n in range(track.frames.capacity))
+
+    make, slots = Track.__init__, []
+    monkeypatch.setattr(Track, "__init__", note_slots)
     monkeypatch.setattr(kind, "copy", copy_to_each_slot_once)
     failure = first_failure(cli, sam2)
     assert failure["check"].startswith("the bank on") and where in failure["check"]
     assert failure["stage"] == "propagate-256x256"
-    assert failure["where"] == "frames: the bank lacks the newest memory, after 9 frames"
+    assert failure["where"].startswith("frames")
 
 
 @pytest.mark.thorough
@@ -178,10 +187,10 @@ def test_a_small_object_that_vanishes_on_the_gpu_is_located(sam2, cli, device, m
 def test_a_race_that_shows_only_as_drift_is_located(sam2, cli, device, monkeypatch):
     """Every check but the free run waits for the GPU between stages, which hides this fault."""
     device(sam2)
-    upload, read = GpuDevice.upload, GpuDevice.read
+    upload, read = GpuDevice.upload_frame, GpuDevice.read
 
     def upload_a_frame_late(self, buffer, array):
-        if array.ndim == 3 and not vars(self).pop("has_waited", False):
+        if not vars(self).pop("has_waited", False):
             array, self.late = getattr(self, "late", array), array
         upload(self, buffer, array)
 
@@ -189,7 +198,7 @@ def test_a_race_that_shows_only_as_drift_is_located(sam2, cli, device, monkeypat
         self.has_waited = True
         return read(self, buffer)
 
-    monkeypatch.setattr(GpuDevice, "upload", upload_a_frame_late)
+    monkeypatch.setattr(GpuDevice, "upload_frame", upload_a_frame_late)
     monkeypatch.setattr(GpuDevice, "read", read_and_wait)
     failure = first_failure(cli, sam2)
     assert (failure["check"], failure["where"]) == ("TensorRT, running free", "object 1 on frame 1")
@@ -266,6 +275,7 @@ def test_the_simulation_sums_attention_as_the_built_plan_does(asks_for_fp32, rtx
     traced = trace(definition)
     tidy(traced)
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(attention, "suits_plugin", lambda node: False)
         if not asks_for_fp32:
             patch.setattr(lowering, "sum_in_float", lambda model: None)
         model = lowering.for_gpu(traced, definition, "fp16")

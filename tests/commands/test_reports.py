@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[2]
 
 def test_inspect_shows_plugins_precisions_and_true_source_lines(deaott, cli):
     (stage,) = cli.json("inspect", "--engine", deaott, "--stage", "propagate")["stages"]
-    assert stage["plugins"] == {"LocalCorrelation": 1, "LocalScatter": 1}
+    assert stage["plugins"] == {"LocalCorrelation": 1, "LocalScatter": 1, "MemoryAttention": 2}
     assert {x["precision"] for x in stage["nodes"] if x["operator"] == "Softmax"} == {"f32"}
     scatter = next(x for x in stage["nodes"] if x["operator"] == "LocalScatter")
     file, _, code = scatter["source"].split(":", 2)
@@ -52,6 +52,13 @@ def test_bench_reports_stages_frames_and_a_baseline(deaott, cli):
     assert result["stages"]["propagate"]["gflop"] == pytest.approx(2 * one_group / 1e9)
     assert 0 < result["frame"]["median_ms"] <= result["frame"]["p99_ms"]
     assert result["baseline"]["median_ms"] > 0 and result["peak_memory_mb"] > 50
+
+
+def test_bench_reports_the_windows(sam2, cli):
+    arguments = ("--objects", 3, "--frames", 2, "--warmup", 1, "--no-baseline")
+    result = cli.json("bench", "--engine", sam2, *arguments)
+    assert 0.3 < result["windows"]["mean_window"] < 1 and result["windows"]["retries"] >= 0
+    assert result["stages"]["propagate"]["gflop"] > 1
 
 
 def test_operations_are_counted_as_pytorch_counts_them(swinb, builds):

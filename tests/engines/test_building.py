@@ -2,10 +2,12 @@
 
 import json
 import math
+import operator
 import re
 import shutil
 import subprocess
 import sys
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +19,7 @@ from trt_vos import Engine, InputError, Tracker, TrtVosError
 from trt_vos.checks.report import Report
 from trt_vos.engines import builder, tensorrt_api
 from trt_vos.engines.folder import read_manifest, replacing
+from trt_vos.engines.manifest import Windows
 from trt_vos.engines.toolchain import choose_toolchain
 from trt_vos.jobs import build, exporting
 from trt_vos.model.variants import VARIANTS
@@ -42,20 +45,13 @@ def assert_is_whole(folder):
     assert max(weights, key=lambda x: len(x.raw_data)).data_type == onnx.TensorProto.FLOAT16
 
 
-def largest_scores(folder, stage):
-    """The bytes, in fp16, of the largest matrix of attention scores in a stage."""
-    graph = onnx.shape_inference.infer_shapes(onnx.load(folder / stage.gpu_graph)).graph
-    results = {node.output[0] for node in graph.node if node.op_type == "Softmax"}
-    shapes = [x.type.tensor_type.shape.dim for x in graph.value_info if x.name in results]
-    return 2 * max(math.prod(size.dim_value for size in shape) for shape in shapes)
-
-
-def assert_is_fused(folder, roles):
-    for role in roles:
-        stage = read_manifest(folder).networks[0].stages[role]
-        scores = largest_scores(folder, stage)
-        print(f"{stage.name}: {stage.engine.activation_bytes >> 20} MB; scores {scores >> 20} MB")
-        assert stage.engine.activation_bytes < scores
+def assert_holds_no_scores(folder, heads=1):
+    """`propagate` needs less memory than the scores of a frame against its bank would, in fp16."""
+    network = read_manifest(folder).networks[0]
+    scores = 2 * heads * 8 * math.prod(network.grid) ** 2
+    activations = network.stages["propagate"].engine.activation_bytes
+    print(f"{folder.name}: {activations >> 20} MB; scores {scores >> 20} MB")
+    assert activations < scores
 
 
 @pytest.mark.thorough
@@ -90,8 +86,12 @@ def test_max_side_raises_the_limit_and_from_keeps_a_folders_own(sam2, cli):
 
 
 @pytest.mark.thorough
-def test_sam2s_attention_is_fused(sam2_default):
-    assert_is_fused(sam2_default, ["propagate"])
+def test_sam2s_attention_is_the_plugin_and_its_weights_are_stored_once(sam2_default):
+    assert plugin_layers(sam2_default) == {"encode": 3, "propagate": 8}
+    stages = read_manifest(sam2_default).networks[0].stages
+    for stage in (stages["encode"], stages["propagate"]):
+        files = (sam2_default / x for x in (stage.engine.name, stage.gpu_graph))
+        assert operator.truediv(*(x.stat().st_size for x in files)) < 1.5
 
 
 @slow
@@ -103,12 +103,12 @@ def test_sam2s_attention_is_fused(sam2_default):
         *((x, "481x849") for x in ("r50-aotv3", "r50-deaotl", "deaott", "r50-aotl", "aott")),
     ],
 )
-def test_each_aot_model_builds_at_full_size_with_plugins_and_fused_attention(model, size, builds):
+def test_each_aot_model_builds_at_full_size_with_plugins(model, size, builds):
     arguments = ("--model", model, "--random-weights", "--no-prompter", "--size", size)
     folder = builds.folder(f"{model}-{size}", *arguments)
     assert_is_whole(folder)
-    assert plugin_layers(folder)["propagate"] == 2 * VARIANTS[model].blocks
-    assert_is_fused(folder, ["propagate"])
+    assert plugin_layers(folder)["propagate"] >= 3 * VARIANTS[model].blocks
+    assert_holds_no_scores(folder, heads=8)
     assert_sums_in_fp32(folder)
 
 
@@ -245,7 +245,9 @@ def test_only_code_and_not_its_comments_decides_a_rebuild(tmp_path):
         lambda x: x.update(networks=[]),
         lambda x: x.update(family="aot"),
         lambda x: x["memory"].update(gap=0),
+        lambda x: x.update(batch=0),
         lambda x: x["networks"][0].update(height=0),
+        lambda x: x["networks"][0].update(windows=asdict(Windows([(8, 8)], [9], [(8, 8)], 1, 1))),
         lambda x: x["networks"][0]["stages"].pop("merge"),
         lambda x: x["networks"][0]["stages"]["propagate"].update(ranges={}),
         lambda x: x["networks"][0]["stages"]["encode"].update(cpu_graph="../x.onnx"),
@@ -261,7 +263,7 @@ def test_a_damaged_manifest_gets_one_message(damage, colours, tmp_path):
 
 def newer(folder):
     path = folder / "manifest.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 3}))
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ def test_shrink_picks_the_pixels_that_pytorch_does(size):
 
 
 def independent_merge():
-    return glue.merge(Tensor([1, 1, 12, 16], "float32"), "independent", False)
+    return glue.merge(Tensor(["objects", 1, 12, 16], "float32"), "independent", False)
 
 
 @given(sizes)
@@ -56,8 +56,8 @@ def test_a_pixel_goes_to_the_highest_positive_logit(size):
     logits = np.random.default_rng(size).standard_normal((3, 1, 1, 12, 16), np.float32)
     ids = np.array([200, 3, 255], np.float32)
     result = dict.fromkeys(("best", "owner"), np.full((1, 1, *size), 99, np.float32))
-    for n in range(3):
-        inputs = {"logits": logits[n], "ids": ids[n : n + 1], "place": np.int32([n == 0, 0])}
+    for n, batch in enumerate([slice(2), slice(2, 3)]):
+        inputs = {"logits": logits[batch, 0], "ids": ids[batch], "place": np.int32([n == 0, 0])}
         result = loaded(independent_merge)(
             inputs | {f"{x}_before": result[x] for x in ("best", "owner")}
         )

@@ -14,8 +14,8 @@ from trt_vos.export import lowering
 from trt_vos.export.graphs import tidy
 from trt_vos.export.stages import Definition
 from trt_vos.export.tracing import trace
-from trt_vos.model.attention import attend
-from trt_vos.plugins.definitions import local_correlation, local_scatter
+from trt_vos.model.attention import attend, rotate
+from trt_vos.plugins.definitions import local_correlation, local_scatter, memory_attention
 
 SHAPE = [1, 8, 6, 10]
 WEIGHTS = torch.linspace(-1, 1, 8 * 8 * 9).view(8, 8, 3, 3).sin()
@@ -28,6 +28,11 @@ def resize(**how):
 
 def tokens(x, width):
     return x.repeat(1, 4, 3, 4).reshape(-1, width)
+
+
+def attend_in_spans(x, y):
+    keys, spans = y.view(30, 1, 16), torch.tensor([[0, 9], [9, 22]], dtype=torch.int32)
+    return memory_attention(x.view(2, 15, 1, 16), keys, keys.flip(0), spans)
 
 
 # The name's first word is the ONNX operator that the function must lower to.
@@ -67,6 +72,8 @@ CASES = {
     "MatMul": lambda x, y: x @ y.mT,
     "Max": torch.maximum,
     "MaxPool": lambda x, y: f.max_pool2d(x, 3, 2, 1),
+    "MemoryAttention": attend_in_spans,
+    "Loop over objects": attend_in_spans,
     "Min": torch.minimum,
     "Mul": lambda x, y: x * y,
     "MultiHeadAttention": lambda x, y: attend(tokens(x, 64), tokens(y, 64), tokens(y, 64), 2),
@@ -84,6 +91,9 @@ CASES = {
     "Resize bilinear": resize(mode="bilinear"),
     "Resize bilinear with aligned corners": resize(mode="bilinear", align_corners=True),
     "Resize nearest": lambda x, y: f.interpolate(x, scale_factor=2),
+    "RotaryEmbedding": lambda x, y: rotate(
+        x.view(4, -1), ORDER.int(), *y.view(2, -1, 60).repeat(1, 2, 1)
+    ),
     "Sigmoid": lambda x, y: f.silu(x),
     "Sin": lambda x, y: x.sin(),
     "Slice with a step": lambda x, y: x[:, 1:, ::2, -3:],

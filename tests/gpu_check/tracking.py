@@ -12,14 +12,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from gpu_check.kernels import DEFINITIONS, launcher_for, shapes_of
+from gpu_check.kernels import DEFINITIONS, launcher_for, shapes_of, spec_for
 from reference import synthetic
 from standins.torch_engines import TorchEngines
 from support import references
 from trt_vos.checks.watching import Watched
 from trt_vos.engines.manifest import Memory
 from trt_vos.model import checkpoints
-from trt_vos.plugins.geometry import KernelSpec
+from trt_vos.plugins.geometry import LOCAL_OPS
 from trt_vos.runtime.core import Core
 from trt_vos.runtime.engine import Engine
 from trt_vos.runtime.marks import marks_of
@@ -33,14 +33,15 @@ def _packed_kernel(op, left, right):
     result = right.new_empty(shapes_of(op, right.shape)[2])
     addresses = [x.data_ptr() for x in (left, right, result)]
     stream = torch.cuda.current_stream().cuda_stream
-    launcher_for(KernelSpec(op, *right.shape[2:])).launch(addresses, right.shape, stream)
+    shapes = [left.shape, right.shape]
+    launcher_for(spec_for(op, shapes)).launch(addresses, shapes, stream)
     return result
 
 
 @functools.cache
 def _use_packed_kernels():
-    for op, definition in DEFINITIONS.items():
-        definition.register_kernel("cuda", functools.partial(_packed_kernel, op))
+    for op in LOCAL_OPS:
+        DEFINITIONS[op].register_kernel("cuda", functools.partial(_packed_kernel, op))
 
 
 def _model(name):

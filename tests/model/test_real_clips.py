@@ -63,6 +63,24 @@ def test_scores_as_the_reference_does(name, sam2_default, shared, cli):
     assert found == pytest.approx(jf(stored, truth), abs=0.5)
 
 
+@slow
+def test_windows_lose_no_object_of_bmx_bumps(sam2_default, sam2_exact, shared):
+    """The rider leaves the frame, and comes back elsewhere."""
+    frames, truth = (
+        [np.asarray(Image.open(x)) for x in sorted(folder.iterdir())]
+        for kind in ("JPEGImages", "Annotations")
+        for folder in [shared / "clips/davis-more" / kind / "480p/bmx-bumps"]
+    )
+    engines = [Engine(x, device="cpu") for x in (sam2_default, sam2_exact)]
+    found, whole = (track(x.manifest, x.runner, Clip(frames, truth[0])) for x in engines)
+    kept = [
+        (x, y)
+        for x, y, z in zip(found, truth, whole, strict=True)
+        if y.any() and iou(y > 0, z > 0) > 0.5
+    ]
+    assert len(kept) > 30 and all(iou(x > 0, y > 0) > 0.4 for x, y in kept)
+
+
 @pytest.mark.thorough
 def test_a_sound_folder_passes_validate_on_a_real_clip(sam2, shared, cli):
     """Real edges are soft, which brings out rounding that the drawn clip does not."""
@@ -148,9 +166,11 @@ def test_simulated_fp16_scores_as_fp32_does(name, builds, shared):
 
 @slow
 @pytest.mark.parametrize("size", ["tiny", "small", "base-plus", "large"])
-def test_every_size_agrees_with_transformers_at_1080p(size, builds, sam2_default):
+def test_every_size_agrees_with_transformers_at_1080p(size, builds, sam2_exact):
     name = f"sam2.1-{size}"
-    folder = sam2_default if size == "tiny" else builds.folder(name, "--model", name)
+    folder = (
+        sam2_exact if size == "tiny" else builds.folder(name, "--model", name, "--preset", "exact")
+    )
     frames, truth = drawn(3, objects=1, size=(1080, 1920))
     theirs = transformers_stepper(model_of(read_manifest(folder), None).module, "cpu")
     with Tracker(Engine(folder, device="cpu")) as tracker:

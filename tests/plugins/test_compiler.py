@@ -6,16 +6,27 @@ import triton
 
 from trt_vos.plugins.bundle import Bundle
 from trt_vos.plugins.compiler import CAPABILITIES, compile_bundle, compile_kernel
-from trt_vos.plugins.geometry import CORRELATION, SCATTER, KernelSpec
+from trt_vos.plugins.geometry import (
+    CORRELATION,
+    MEMORY_ATTENTION,
+    SCATTER,
+    AttentionSpec,
+    LocalSpec,
+)
 
 # The most that a block can have, from the CUDA programming guide's table of compute capabilities.
 SHARED_KB = {75: 64, 80: 163, 86: 99, 89: 99, 90: 227, 100: 227, 120: 99}
 SPECS = [
-    KernelSpec(CORRELATION, 1, 256),
-    KernelSpec(SCATTER, 1, 256),
-    KernelSpec(CORRELATION, 1, 128),
-    KernelSpec(SCATTER, 1, 1024),
-    *(pytest.param(KernelSpec(op, 8, 32), marks=pytest.mark.slow) for op in (CORRELATION, SCATTER)),
+    LocalSpec(CORRELATION, 1, 256),
+    LocalSpec(SCATTER, 1, 256),
+    LocalSpec(CORRELATION, 1, 128),
+    LocalSpec(SCATTER, 1, 1024),
+    *(
+        AttentionSpec(MEMORY_ATTENTION, heads, channels, value_channels=values)
+        for heads, channels, values in [(1, 256, 64), (1, 256, 256), (4, 96, 96), (1, 128, 1024)]
+    ),
+    pytest.param(AttentionSpec(MEMORY_ATTENTION, 8, 32, value_channels=32), marks=pytest.mark.slow),
+    *(pytest.param(LocalSpec(op, 8, 32), marks=pytest.mark.slow) for op in (CORRELATION, SCATTER)),
 ]
 
 
@@ -39,7 +50,7 @@ def test_kernels_fit_each_gpu_and_use_it_well(spec, capability, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("op", [CORRELATION, SCATTER])
 def test_fp32_kernels_fit_each_gpu(op):
-    for binary in compile_bundle(KernelSpec(op, 1, 256, "fp32")).binaries:
+    for binary in compile_bundle(LocalSpec(op, 1, 256, "fp32")).binaries:
         assert binary.shared_bytes <= SHARED_KB[binary.capability] * 1024
 
 

@@ -11,19 +11,18 @@ from standins import cuda_driver
 from standins.interpreter import interpret
 from trt_vos.plugins import definitions
 from trt_vos.plugins.compiler import CAPABILITIES, compile_bundle, compile_kernel
-from trt_vos.plugins.geometry import CORRELATION, OPS, SLOTS, KernelSpec
+from trt_vos.plugins.geometry import CORRELATION, LOCAL_OPS, MEMORY_ATTENTION, SLOTS, LocalSpec
 from trt_vos.plugins.tensorrt_plugins import creators
 from trt_vos.runtime.backends.gpu import GpuDevice
 
 SHAPE = (9, 19, 1, 256)
 
 
-def deserialised_plugin(trt, op, monkeypatch):
+def deserialised_plugin(trt, op, monkeypatch, **more):
     """As the runtime makes it: from what the builder's plugin stored, with no compiler."""
     creator = creators(trt)[op]
-    values = {
-        n: np.array([x], np.int32) for n, x in (("heads", 1), ("channels", 256), ("bits", 16))
-    }
+    sizes = {"heads": 1, "channels": 256, "bits": 16} | more
+    values = {name: np.array([x], np.int32) for name, x in sizes.items()}
     fields = [trt.PluginField(n, x, trt.PluginFieldType.INT32) for n, x in values.items()]
     monkeypatch.setattr(creator, "compiler", compile_bundle)
     built = creator.create_plugin(op, trt.PluginFieldCollection(fields), trt.TensorRTPhase.BUILD)
@@ -54,7 +53,7 @@ def enqueue(trt, plugin, device):
     return buffers, define(*(torch.from_numpy(x).float() for x in arrays[:2])).numpy()
 
 
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", LOCAL_OPS)
 @pytest.mark.parametrize("capability", CAPABILITIES)
 def test_the_launch_agrees_with_the_kernel_and_gives_the_right_result(
     rtx, op, capability, monkeypatch
@@ -64,7 +63,7 @@ def test_the_launch_agrees_with_the_kernel_and_gives_the_right_result(
     buffers, expected = enqueue(rtx.trt, deserialised_plugin(rtx.trt, op, monkeypatch), device)
 
     (launch,) = driver.launches
-    spec = KernelSpec(op, 1, 256).on(capability)
+    spec = LocalSpec(op, 1, 256).on(capability)
     compiled = compile_kernel(spec, capability)
     declared = re.findall(r"\.param \.[usb](\d+)[^\n]*_param_\d+", compiled.asm["ptx"])
     assert launch["image"] == compiled.asm["cubin"]
@@ -76,12 +75,39 @@ def test_the_launch_agrees_with_the_kernel_and_gives_the_right_result(
 
     by_address = {buffer.address: buffer for buffer in buffers}
     tensors = [device.read(by_address[address]) for address in launch["values"][:3]]
-    found = interpret(spec, launch["grid"], tensors, launch["values"][3:5])
+    found = interpret(spec, [(launch["grid"], launch["values"][3:5])], tensors)[2]
     np.testing.assert_allclose(found, expected, atol=4e-3)
 
 
+@pytest.mark.parametrize("capability", [75, 89])
+def test_attention_launches_twice_within_the_workspace_that_it_asks_for(
+    rtx, capability, monkeypatch
+):
+    driver = cuda_driver.install(monkeypatch, capability=capability)
+    plugin = deserialised_plugin(rtx.trt, MEMORY_ATTENTION, monkeypatch, value_channels=64)
+    random, device = np.random.default_rng(0), GpuDevice(0)
+    shapes = [(2, 9, 1, 256), (80, 1, 256), (80, 1, 64)]
+    arrays = [(random.standard_normal(x) / 4).astype(np.float16) for x in shapes]
+    arrays += [np.int32([[0, 37], [37, 40]]), np.full((2, 9, 1, 64), np.nan, np.float16)]
+    arrays.append(np.full(plugin.get_workspace_size([], []) // 4, np.nan, np.float32))
+    described = [SimpleNamespace(dims=rtx.trt.Dims(x.shape)) for x in arrays[:5]]
+    addresses = [256 * n for n in range(1, 7)]
+    stream = int(device.stream)
+    plugin.enqueue(
+        described[:4], described[4:], addresses[:4], addresses[4:5], addresses[5], stream
+    )
+
+    assert [list(x["values"][:6]) for x in driver.launches] == [addresses] * 2
+    assert all(x["sizes"][:10] == [8] * 6 + [4] * 4 for x in driver.launches)
+    launches = [(x["grid"], x["values"][6:10]) for x in driver.launches]
+    found = interpret(plugin.spec.on(capability), launches, arrays)[4]
+    operands = [torch.from_numpy(x).float() for x in arrays[:3]]
+    expected = definitions.memory_attention(*operands, torch.from_numpy(arrays[3]))
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", LOCAL_OPS)
 def test_the_compiled_kernel_is_right_on_a_gpu(rtx, op, monkeypatch):
     device = GpuDevice(0)
     buffers, expected = enqueue(rtx.trt, deserialised_plugin(rtx.trt, op, monkeypatch), device)

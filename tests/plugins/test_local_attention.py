@@ -1,4 +1,4 @@
-"""Every form of the two ops, against the traced model and against plain loops."""
+"""Every form of the two local ops, against the traced model and against plain loops."""
 
 from itertools import product
 
@@ -16,7 +16,7 @@ from trt_vos.checks.functions import cpu_function
 from trt_vos.export.graphs import IR_VERSION, OPSET
 from trt_vos.model.aot import layers
 from trt_vos.plugins import definitions, onnx_bodies
-from trt_vos.plugins.geometry import CORRELATION, DOMAIN, OPS, SCATTER, SLOTS, KernelSpec
+from trt_vos.plugins.geometry import CORRELATION, DOMAIN, LOCAL_OPS, SCATTER, SLOTS, LocalSpec
 
 
 def in_loops(op, left, right):
@@ -47,10 +47,10 @@ def as_onnx_body(op, left, right):
 def as_kernel(op, left, right):
     """The output is poisoned, and so is a margin after it that must stay untouched."""
     height, width, heads, channels = right.shape
-    spec = KernelSpec(op, heads, channels, f"fp{8 * right.itemsize}")
+    spec = LocalSpec(op, heads, channels, f"fp{8 * right.itemsize}")
     shape = (height + 1, width, heads, SLOTS if op == CORRELATION else channels)
     tensors = [left, right, np.full(shape, np.nan, right.dtype)]
-    result = interpret(spec, spec.grid(height, width), tensors, (height, width))
+    result = interpret(spec, spec.launches([left.shape, right.shape]), tensors)[2]
     assert np.isnan(result[-1]).all()
     return result[:-1]
 
@@ -96,7 +96,7 @@ def operands(op, shape, dtype):
     return (left / 8).astype(dtype), random.standard_normal(shape).astype(dtype)
 
 
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", LOCAL_OPS)
 @pytest.mark.parametrize("form", [in_pytorch, as_onnx_body, as_kernel])
 @settings(max_examples=10)
 @given(st.tuples(st.integers(1, 13), st.integers(1, 35), st.integers(1, 3), st.integers(1, 80)))

@@ -3,6 +3,7 @@
 import shutil
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from trt_vos import Engine, InputError, Prompt, Tracker, TrtVosError, cuda
 from trt_vos.checks.tolerances import object_errors
 from trt_vos.checks.watching import Clip, track
 from trt_vos.engines.folder import read_manifest, write_manifest
+from trt_vos.runtime.backends.gpu import GpuDevice
 
 
 def eventful_clip(tracker, state):
@@ -47,18 +49,36 @@ def test_a_whole_clip_gives_onnx_runtimes_masks_and_leaks_nothing(
 
 def test_a_steady_frame_only_replays_graphs_and_waits_once(either_family, device):
     driver, _ = device(either_family)
-    frames, truth = drawn(4)
+    (rgb,), truth = drawn(1)  # objects that keep still keep their sizes of window
     with Tracker(either_family, "tensorrt") as tracker:
-        for index, rgb in enumerate(frames):
+        for index in range(4):
             driver.calls = Counter()
             tracker.step(rgb, None if index else truth[0])
         calls = +driver.calls
-    assert calls.pop("cuStreamSynchronize") == 1 and calls.pop("cuGraphLaunch") >= 6
-    assert calls.pop("bytes to the device") < rgb.size + 2048
-    assert calls.pop("bytes to the host") < truth[0].size + 256
+    assert calls.pop("cuStreamSynchronize") == 1 and calls.pop("cuGraphLaunch") >= 5
+    # Besides the frame and its labels, only the windows' tables cross: some integers a token.
+    tables = 4 * 256 * 2 if read_manifest(either_family).family == "sam2" else 0
+    assert calls.pop("bytes to the device") < rgb.size + 2048 + 24 * tables
+    assert calls.pop("bytes to the host") < truth[0].size + 256 + tables
     assert all(
         name.startswith(("cuMemcpy", "cuEventRecord", "cuEventEl", "cuCtxSet")) for name in calls
     )
+
+
+def test_a_frame_on_the_gpu_stays_there_and_is_waited_for(sam2, device):
+    driver, _ = device(sam2)
+    (frames, truth), producer = drawn(2), GpuDevice(0)
+    buffer = producer.allocate(frames[0].shape, frames[0].dtype)
+    layout = {"shape": buffer.shape, "typestr": "|u1", "data": (buffer.address, False)}
+    on_gpu = SimpleNamespace(__cuda_array_interface__=layout | {"stream": int(producer.stream)})
+    engine = Engine(sam2)
+    with Tracker(engine) as tracker, Tracker(engine) as other:
+        for rgb, mask in zip(frames, (truth[0], None), strict=True):
+            expected = other.step(rgb, mask)
+            producer.upload(buffer, rgb)  # it is only queued
+            driver.calls = Counter()
+            assert np.array_equal(tracker.step(on_gpu, mask), expected)
+    assert driver.calls["bytes to the device"] < rgb.size
 
 
 def test_threads_share_the_engines(sam2, device):

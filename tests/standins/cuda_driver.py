@@ -195,6 +195,14 @@ class StandInDriver:
         self.handles[int(event)] = "not reached"
         self.enqueue(stream, lambda: self.handles.update({int(event): "reached"}))
 
+    def _cuStreamWaitEvent(self, stream, event, flags):
+        def wait():
+            for other in [x for x in self.streams if x != int(stream)]:
+                self._cuStreamSynchronize(other)
+            assert self.handles[int(event)] == "reached"
+
+        self.enqueue(stream, wait)
+
     def _cuEventElapsedTime(self, began, ended):
         assert self.handles[int(began)] == self.handles[int(ended)] == "reached"
         return 1.0

@@ -9,15 +9,16 @@ import os
 from concurrent.futures import ProcessPoolExecutor
 
 
-def _run(op, grid, tensors, sizes, constants):
+def _run(op, launches, arrays, constants):
     os.environ["TRITON_INTERPRET"] = "1"
     import torch
 
     from trt_vos.plugins.kernels import KERNELS
 
-    tensors = [torch.from_numpy(x) for x in tensors]
-    KERNELS[op][grid](*tensors, *sizes, **constants)
-    return tensors[2].numpy()
+    tensors = [torch.from_numpy(x) for x in arrays]
+    for grid, sizes in launches:
+        KERNELS[op][grid](*tensors, *sizes, **constants)
+    return arrays
 
 
 @functools.cache
@@ -25,6 +26,6 @@ def _process():
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
-def interpret(spec, grid, tensors, sizes):
-    """`tensors` are the two inputs and the output's earlier content. It returns the output."""
-    return _process().submit(_run, spec.op, grid, tensors, sizes, spec.constants).result()
+def interpret(spec, launches, arrays):
+    """Run launches, each a grid and its sizes, and return what the kernel's arrays then hold."""
+    return _process().submit(_run, spec.op, launches, arrays, spec.constants).result()

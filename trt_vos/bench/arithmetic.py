@@ -14,9 +14,10 @@ import onnxruntime as ort
 
 from trt_vos.checks.functions import literal_options
 from trt_vos.engines.folder import write_manifest
-from trt_vos.engines.manifest import Manifest, Memory, Network, Stage, Tensor
-from trt_vos.runtime.backends.contract import Backend
+from trt_vos.engines.manifest import OBJECTS, Manifest, Memory, Network, Stage, Tensor
+from trt_vos.runtime.backends.contract import Arrays, Backend
 from trt_vos.runtime.backends.onnxruntime import CPU, OnnxRuntimeBackend
+from trt_vos.runtime.backends.openvino import OpenVinoBackend
 from trt_vos.runtime.backends.tensorrt import TensorRtBackend
 from trt_vos.runtime.workspace import Workspace
 
@@ -37,22 +38,32 @@ def _products(event: Mapping[str, Any]) -> int:
     return result * inputs[0][-1]
 
 
-def operations(folder: Path, stage: Stage, filled: Mapping[str, int]) -> int:
-    """Twice the multiplications in a stage's matrix products and convolutions."""
+def operations(folder: Path, stage: Stage, sizes: Mapping[str, int]) -> int:
+    """Twice the multiplications in a stage's matrix products and convolutions, on the CPU."""
     if stage.cpu_graph == stage.gpu_graph:  # the small stages have neither
         return 0
+    return graph_operations(folder / stage.cpu_graph, blank_inputs(stage, sizes))
+
+
+def blank_inputs(stage: Stage, sizes: Mapping[str, int]) -> Arrays:
     inputs = {
         name: np.zeros(
-            [filled[size] if isinstance(size, str) else size for size in tensor.shape],
+            [sizes[size] if isinstance(size, str) else size for size in tensor.shape],
             "float32" if tensor.dtype == "float" else tensor.dtype,
         )
         for name, tensor in stage.inputs.items()
     }
+    if "spans" in inputs:
+        inputs["spans"][:, 1] = sizes["keys"] // sizes[OBJECTS]
+    return inputs
+
+
+def graph_operations(graph: Path, inputs: Arrays) -> int:
     with tempfile.TemporaryDirectory() as work:
         options = literal_options()
         options.enable_profiling, options.profile_file_prefix = True, f"{work}/profile"
         options.add_session_config_entry("session.disable_prepacking", "1")  # it hides weights
-        session = ort.InferenceSession(folder / stage.cpu_graph, options, [CPU])
+        session = ort.InferenceSession(graph, options, [CPU])
         session.run(None, inputs)
         events = json.loads(Path(session.end_profiling()).read_text())
     return 2 * sum(_products(event.get("args", {})) for event in events)
@@ -72,7 +83,7 @@ def _product_folder(folder: Path, like: Manifest, side: int, is_half: bool) -> M
     stage = Stage(
         "product-square", {"left": square}, {"result": square}, "product.onnx", "product.onnx"
     )
-    network = Network(side, side, "bicubic", {"product": stage}, False)
+    network = Network(side, side, "bicubic", {"encode": stage}, False)
     return Manifest(
         "", like.family, True, like.precision, Memory(0, 0, 0), [network], target=like.target
     )
@@ -94,6 +105,9 @@ def matrix_rate(like: Manifest, backend: Backend, gpu: int | None) -> float:
             build_engines(folder, manifest, toolchain)
             write_manifest(folder, manifest)
             own = TensorRtBackend(folder, manifest, toolchain.gpu)
+        elif backend.name == OpenVinoBackend.name:
+            write_manifest(folder, manifest)
+            own = OpenVinoBackend(folder, manifest)
         else:
             write_manifest(folder, manifest)
             own = OnnxRuntimeBackend(folder, manifest, gpu)

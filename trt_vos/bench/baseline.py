@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch.nn import functional
+from torch.utils._pytree import tree_map_only
 
 from trt_vos.checks.pytorch import model_of, pytorch_backend
 from trt_vos.engines.manifest import Manifest
@@ -18,6 +20,7 @@ from trt_vos.runtime.engine import Engine
 from trt_vos.runtime.labels import ids_in
 from trt_vos.runtime.tracker import Tracker
 
+_COMPILED_PARTS = ("vision_encoder", "memory_attention", "mask_decoder", "memory_encoder")
 Stepper = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
 
 
@@ -58,21 +61,45 @@ def transformers_stepper(module: Any, device: str) -> Stepper:
     return step
 
 
-def _stepper(manifest: Manifest, model: Model, device: str) -> tuple[str, Stepper]:
-    if hasattr(model.module, "propagate_in_video_iterator"):
-        return "transformers at 1024x1024", transformers_stepper(model.module, device)
+def compile_parts(module: Any) -> None:
+    """Compile the parts that Meta's `vos_optimized` predictor does, with its settings."""
+
+    def run(forward: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+        """A CUDA graph writes over its outputs, which the session keeps."""
+        return tree_map_only(torch.Tensor, torch.clone, forward(*arguments, **named))
+
+    for name in _COMPILED_PARTS:
+        part = getattr(module, name)
+        forward = torch.compile(
+            part.forward, mode="max-autotune", dynamic=name == "memory_attention"
+        )
+        part.forward = partial(run, forward)
+
+
+def _stepper(
+    manifest: Manifest, model: Model, device: str, is_compiled: bool
+) -> tuple[str, Stepper]:
+    if manifest.family == "sam2":
+        if is_compiled:
+            compile_parts(model.module)
+        name = f"transformers at 1024x1024, {'compiled' if is_compiled else 'eager'}"
+        return name, transformers_stepper(model.module, device)
     plans = [plan(model, (x.height, x.width), manifest.memory) for x in manifest.networks]
     tracker = Tracker(Engine(manifest, pytorch_backend(plans, device)), void=False)
     return "trt-vos's own modules, eager", tracker.step
 
 
 def frame_seconds(
-    manifest: Manifest, checkpoint: Path | None, frames: Iterable[np.ndarray], mask: np.ndarray
+    manifest: Manifest,
+    checkpoint: Path | None,
+    frames: Iterable[np.ndarray],
+    mask: np.ndarray,
+    is_compiled: bool = False,
 ) -> tuple[str, list[float]]:
     """What ran, and the time of each frame. Weights do not change it, so any will do."""
     device = "cuda" if torch.cuda.is_available() else "cpu"
     model = model_of(manifest, checkpoint) or random_model(named(manifest.model))
-    name, step = _stepper(manifest, model, device)
+    name, step = _stepper(manifest, model, device, is_compiled)
     seconds: list[float] = []
     for rgb in frames:
         began = time.perf_counter()

@@ -1,16 +1,40 @@
 """Checks, with no reference, that the bank holds what the stages wrote for it."""
 
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
 from trt_vos.checks.watching import Step, bank_slots
 from trt_vos.engines.manifest import Memory
+from trt_vos.runtime.families.sam2_calls import FRAME_AGES
+
+_KEY_WIDTH = 64
 
 
 def _signature(array: np.ndarray) -> int:
     return zlib.crc32(np.ascontiguousarray(array).data)
+
+
+def _banks(step: Step) -> Iterator[tuple[str, np.ndarray]]:
+    """The slots of each bank that a stage read. With windows, every key counts as a slot."""
+    if "spans" in step.inputs:
+        for start, end in step.inputs["spans"]:
+            keys, ages = (step.inputs[name][start:end] for name in ("memory", "key_ages"))
+            yield "frames", keys[ages < FRAME_AGES]
+            yield "pointers", keys[ages >= FRAME_AGES]
+        return
+    for name, slots in bank_slots(step).items():
+        if slots.dtype.kind == "f" and slots.ndim > 1:  # flags and ages come from the host
+            yield name, slots
+
+
+def _contents(step: Step) -> Iterator[np.ndarray]:
+    """All that a stage wrote which may become a slot."""
+    for name, array in step.outputs.items():
+        yield array
+        if name in ("memory", "pointer") and array.size % _KEY_WIDTH == 0:
+            yield from array.reshape(-1, _KEY_WIDTH)
 
 
 class BankAudit:
@@ -26,9 +50,7 @@ class BankAudit:
     def _fault(self, step: Step) -> str | None:
         prompted = max(x for x in self._prompted if x < self._frame)
         due = self._frame - 1 if self._keeps_recent else prompted
-        for name, slots in bank_slots(step).items():
-            if slots.dtype.kind != "f" or slots.ndim == 1:  # flags and ages come from the host
-                continue
+        for name, slots in _banks(step):
             origins = [self._written_before.get(_signature(slot)) for slot in slots]
             if None in origins:
                 return f"{name}, slot {origins.index(None)} of the bank, holds what no stage wrote"
@@ -42,4 +64,4 @@ class BankAudit:
             self._written_before = dict(self._written)
         if step.stage.bank_dims and not self.faults.get(step.stage.name):
             self.faults[step.stage.name] = self._fault(step)
-        self._written |= dict.fromkeys(map(_signature, step.outputs.values()), self._frame)
+        self._written |= dict.fromkeys(map(_signature, _contents(step)), self._frame)

@@ -23,7 +23,8 @@ def _prompted_frames(manifest: Manifest) -> int:
 def tracked_frames(manifest: Manifest) -> int:
     """After the first, until a frame has read a slot that was written over, in every bank."""
     memory, stage = manifest.memory, manifest.networks[0].stages["propagate"]
-    pointers = stage.ranges["pointers"][2] if "pointers" in stage.ranges else 0
+    ages = stage.inputs.get("pointer_ages")
+    pointers = int(stage.gpu_shape(ages)[-1]) if ages else 0
     return max(memory.recent_frames, pointers - memory.prompted_frames, 2) + 2
 
 

@@ -77,6 +77,9 @@ def _simulate(model: ir.Model) -> list[str]:
             value.type = ir.TensorType(_FLOAT)
             if value.const_value is not None:
                 value.const_value = ir.tensor(value.const_value.numpy().astype(np.float32))
+    for value in (x for body in graph.subgraphs() for node in body for x in node.outputs):
+        if value.dtype == _HALF:  # a loop's result is rounded as a whole
+            value.type = ir.TensorType(_FLOAT)
     for node in list(graph):
         if node.op_type == "Cast" and node.attributes["to"].as_int() == _HALF:
             node.attributes.add(ir.AttrInt64("to", _FLOAT))

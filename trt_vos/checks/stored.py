@@ -12,7 +12,7 @@ import numpy as np
 
 from trt_vos import scene
 from trt_vos.checks.watching import Clip, Step, Watched, bank_slots, exercise
-from trt_vos.engines.manifest import MARGIN, Manifest, Network, Stage
+from trt_vos.engines.manifest import MARGIN, OBJECTS, Manifest, Network, Stage
 from trt_vos.runtime.backends.contract import Arrays, Backend
 
 _FRAMES, _SIZE, _SAMPLES = 3, (144, 256), 1024
@@ -27,6 +27,9 @@ def _sample(array: np.ndarray) -> np.ndarray:
 def samples(step: Step) -> Iterator[tuple[str, np.ndarray]]:
     """What is kept of one call: each slot of the bank that it read, and all that it wrote."""
     for name, slots in bank_slots(step).items():
+        if OBJECTS in step.stage.ranges:  # the bank comes as one list of keys
+            yield f"in/{name} of the bank", _sample(slots)
+            continue
         for number, slot in enumerate(slots):
             yield f"in/{name}, slot {number} of the bank", _sample(slot)
     for name, array in results(step.outputs).items():
@@ -35,7 +38,7 @@ def samples(step: Step) -> Iterator[tuple[str, np.ndarray]]:
 
 def decided(stage: Stage) -> set[str]:
     """The outputs that a discrete choice decides."""
-    return {"logits", "pointer"} if MARGIN in stage.outputs else {"labels"}
+    return {"logits", "pointer", "covered", "scores"} if MARGIN in stage.outputs else {"labels"}
 
 
 def results(outputs: Arrays) -> Arrays:

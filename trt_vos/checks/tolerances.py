@@ -23,6 +23,7 @@ _PROBABILITY = {"fp32": 1e-3, "fp16": 1e-2}  # also of a predicted IoU
 _MERGED = 0.005
 _MASK = {"fp32": 0.02, "fp16": 0.1}  # where the logits behind two masks differ by rounding
 _LEAST_AREA = 200  # a smaller object counts as this large, so that one pixel cannot fail it
+_LEAST_TOKENS = 100  # the same, for the tokens that a mask covers
 _TIE = {"fp32": 1e-5, "fp16": 5e-3}  # a margin that rounding alone can close
 
 
@@ -75,11 +76,15 @@ def _tensor(
         for object_id, error in object_errors(found, expected).items():
             yield Measure(f"{name}, object {object_id}", error, _MERGED)
         return
+    if name == "covered":
+        errors = object_errors(found.astype(np.uint8), expected.astype(np.uint8), _LEAST_TOKENS)
+        yield Measure(name, errors.get(1, 0), _MASK[precision])
+        return
     found, expected = found.astype(np.float32), expected.astype(np.float32)
     if name == "image":  # resizing is in fp32 everywhere
         precision = "fp32"
     if name == "scores":
-        yield from _scores(found, expected, precision)
+        yield from _scores(found.ravel(), expected.ravel(), precision)
     elif name == "logits":
         scale = np.maximum(1, np.abs(expected) / _CERTAIN_LOGIT)
         yield Measure(name, _largest_error(found / scale, expected / scale), _LOGIT[precision])
@@ -99,7 +104,7 @@ def labels_of_own_logits(found: np.ndarray, expected: np.ndarray, precision: str
 
 
 def _mask_at_a_tie(found: Arrays, expected: Arrays, precision: str) -> Iterator[Measure]:
-    if (found["scores"][0] > 0) == (expected["scores"][0] > 0):  # else the tie was of presence
+    if (found["scores"].flat[0] > 0) == (expected["scores"].flat[0] > 0):  # else it was of presence
         ours, theirs = ((x["logits"] > 0).astype(np.uint8) for x in (found, expected))
         for error in object_errors(ours, theirs).values():
             yield Measure("the mask, at a tie", error, _MASK[precision])
@@ -111,6 +116,15 @@ def measures(found: Arrays, expected: Arrays, precision: str) -> list[Measure]:
     SAM 2 chooses one of three masks, or none. Where rounding has turned a tie, either choice is
     right, so the logits are compared only as a mask.
     """
+    if MARGIN in expected and expected[MARGIN].size > 1:  # each object has a choice of its own
+        by_object = (
+            [
+                {name: x[number : number + 1] for name, x in side.items()}
+                for side in (found, expected)
+            ]
+            for number in range(expected[MARGIN].size)
+        )
+        return [x for ours, theirs in by_object for x in measures(ours, theirs, precision)]
     absent = np.empty(0)
     by_name = {
         name: list(_tensor(name, found.get(name, absent), expected.get(name, absent), precision))
@@ -119,6 +133,7 @@ def measures(found: Arrays, expected: Arrays, precision: str) -> list[Measure]:
     is_tie = MARGIN in expected and expected[MARGIN].item() < _TIE[precision]
     if is_tie and any(x.tolerance < x.error < math.inf for x in by_name["pointer"]):
         del by_name["pointer"]  # each choice has its own, so this one went the other way
+        by_name.pop("covered", None)
         if "logits" in by_name:
             by_name["logits"] = list(_mask_at_a_tie(found, expected, precision))
     return [measure for results in by_name.values() for measure in results]

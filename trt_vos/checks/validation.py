@@ -18,6 +18,7 @@ from trt_vos.checks.report import Finding, Report
 from trt_vos.checks.rounding import LARGEST, RoundedBackend
 from trt_vos.checks.tolerances import labels_of_own_logits, measures
 from trt_vos.checks.watching import Clip, Replayer, Step, Watched, exercise
+from trt_vos.checks.window_sizes import run_each_size
 from trt_vos.cuda import Gpu
 from trt_vos.engines.folder import files_of, read_manifest, verify
 from trt_vos.engines.manifest import Manifest, Network, Stage
@@ -108,8 +109,10 @@ class _Validation:
         if model is None:
             self._report.not_checked.append("a live PyTorch run: pass its weights as --checkpoint")
             return None
-        sizes = ((network.height, network.width) for network in manifest.networks)
-        plans = [plan(model, size, manifest.memory) for size in sizes]
+        plans = [
+            plan(model, (x.height, x.width), manifest.memory, focus=x.has_focus)
+            for x in manifest.networks
+        ]
         names = {stage.name for x in plans for stage in x.network.stages.values()}
         return _Candidate("PyTorch", pytorch_backend(plans), "fp32", stages=names)
 
@@ -146,6 +149,25 @@ class _Validation:
             where = fault or f"{len(clip.frames)} frames"
             self._report.add(Finding(f"the bank on {name}", stage, where, float(bool(fault)), 0))
 
+    def _repeat(self, step: Step, other: _Candidate, replayer: Replayer, note: str = "") -> None:
+        found, expected = _compared(replayer.run(step)), _compared(step.outputs)
+        self._note_range(other.backend, step)
+        self._compare(f"{other.name} against {_CPU}{note}", step, found, expected, other.precision)
+
+    def each_size(self, network: Network, others: list[_Candidate]) -> None:
+        with ExitStack() as stack, self._reporting("each size of window"):
+            replayers = [stack.enter_context(closing(Replayer(x.backend))) for x in others]
+            met = set()
+
+            def compare(step: Step) -> None:
+                size = step.stage.name, *(x.shape for x in step.inputs.values())
+                for other, replayer in zip(others, replayers, strict=True):
+                    if size not in met and other.takes(step.stage, is_near_an_end=True):
+                        self._repeat(step, other, replayer, ", at each size")
+                met.add(size)
+
+            run_each_size(self._manifest, network, self.cpu.backend, compare)
+
     def stage_by_stage(
         self, network: Network, clip: Clip, others: list[_Candidate]
     ) -> list[np.ndarray] | None:
@@ -161,10 +183,7 @@ class _Validation:
                 is_near_an_end = not _ENDS <= frame < len(clip.frames) - _ENDS
                 for other, replayer in zip(others, replayers, strict=True):
                     if other.takes(step.stage, is_near_an_end):
-                        found, expected = _compared(replayer.run(step)), _compared(step.outputs)
-                        self._note_range(other.backend, step)
-                        pair = f"{other.name} against {_CPU}"
-                        self._compare(pair, step, found, expected, other.precision)
+                        self._repeat(step, other, replayer)
 
             return exercise(self._manifest, network, Watched(self.cpu.backend, compare), clip)
         return None
@@ -251,6 +270,9 @@ def validate(
     unseen = [network for network in manifest.networks if network is not tracking]
     for network in manifest.all_networks() if on_gpu else unseen:
         validation.against_stored(engines, network)
+    for network in manifest.networks:
+        if network.has_focus and report.passed:
+            validation.each_size(network, [*filter(None, [pytorch]), engines])
     if on_gpu:
         validation.bank(on_gpu, tracking, clip)
     if labels and report.passed:

@@ -7,7 +7,7 @@ import numpy as np
 
 from trt_vos.engines.manifest import CHECKSUM, Manifest, Network, Stage
 from trt_vos.runtime.backends.contract import Arrays, Backend, Buffer, Device, Launch
-from trt_vos.runtime.encoder import Encoder
+from trt_vos.runtime.encoder import CurrentFrame, Encoder
 from trt_vos.runtime.engine import Engine
 from trt_vos.runtime.marks import Mark
 from trt_vos.runtime.prompter import Prompter
@@ -109,8 +109,8 @@ def _click(network: Network, backend: Backend, clip: Clip) -> None:
     workspace = Workspace(backend)
     try:
         rgb, (rows, columns) = clip.frames[0], np.nonzero(clip.mask == clip.mask.max())
-        frame = workspace.device.allocate(rgb.shape, rgb.dtype)
-        workspace.device.upload(frame, rgb)
+        frame = CurrentFrame(workspace.device, *rgb.shape[:2])
+        frame.take(rgb)
         encoder = Encoder(workspace, network, frame)
         encoder.run()
         box = columns.min(), rows.min(), columns.max() + 1, rows.max() + 1

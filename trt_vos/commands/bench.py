@@ -28,6 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--frames", type=shared.count(1, 10**6), metavar="N", help="to time (GPU 300, CPU 5)")
     add("--warmup", type=shared.count(1, 10**4), metavar="N", help="frames before (GPU 50, CPU 7)")
     add("--no-baseline", action="store_true", help="leave out the PyTorch run")
+    add(
+        "--compiled", action="store_true", help="SAM 2.1: compile the PyTorch run, as Meta's can be"
+    )
     add("--checkpoint", type=Path, metavar="FILE", help="weights for the PyTorch run")
     shared.add_backend(parser)
 
@@ -38,6 +41,11 @@ def _print(result: dict[str, Any]) -> None:
         f"{result['video']}, objects: {result['objects']}, frames timed: {result['frames']}, "
         f"frames in the bank: {result['bank_frames']}\n"
     )
+    if windows := result["windows"]:
+        print(
+            f"mean window: {windows['mean_window']:.0%} of the frame; encoded: "
+            f"{windows['mean_encoded']:.0%}; retries on the whole frame: {windows['retries']}\n"
+        )
     rows = result["stages"] | {"whole frame, with I/O": result["frame"]}
     print_table(
         ("stage", "median ms", "p99 ms", "GFLOP"),
@@ -60,7 +68,8 @@ def _print(result: dict[str, Any]) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    read_manifest(options.engine)
+    if read_manifest(options.engine).family != "sam2" and options.compiled:
+        raise InputError("--compiled is for SAM 2.1; AOT has no compiled baseline")
     if bool(options.video) != bool(options.mask):
         raise InputError("--video and --mask go together")
     height, width = options.video_size
@@ -84,6 +93,7 @@ def run(options: argparse.Namespace) -> int:
             options.device,
             options.checkpoint,
             options.cuda_graphs,
+            options.compiled,
         )
         _log.info("timing %d frames, after %d to warm up", frames, warmup)
         result = timing.isolated(timing.ours, trial)

@@ -40,7 +40,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="HxW",
         help="the network's input sizes; any video runs on the nearest",
     )
-    add("--preset", choices=("fast",), help="a smaller input, for several times the speed")
+    add(
+        "--preset",
+        choices=("exact", "fast"),
+        help="exact: whole frames, as the model was published; fast: a smaller input",
+    )
     add("--precision", choices=("fp16", "fp32"), help="on the GPU (default fp16)")
     add("--target", choices=(TENSORRT, RTX, ONNX), help="default: the best that is installed")
     add("--device", default="auto", help="the GPU to build for: auto, cuda:N, or cpu for none")
@@ -99,7 +103,7 @@ def run(options: argparse.Namespace) -> int:
             model=options.model,
             checkpoint=options.checkpoint,
             sizes=options.size,
-            is_fast=options.preset == "fast",
+            preset=options.preset,
             precision=options.precision or "fp16",
             memory_gap=options.memory_gap,
             memory_frames=options.memory_frames,

@@ -22,6 +22,7 @@ from trt_vos.engines.folder import (
 from trt_vos.engines.manifest import ENGINE_SIDE, Manifest, Memory
 from trt_vos.engines.toolchain import Toolchain
 from trt_vos.errors import InputError, TrtVosError
+from trt_vos.jobs import tuning
 from trt_vos.model import variants
 from trt_vos.model.downloads import hub_weights, local_weights, published_weights
 from trt_vos.model.variants import Size, Variant
@@ -41,7 +42,7 @@ class Settings:
     model: str | None = None
     checkpoint: Path | None = None
     sizes: list[Size] | None = None
-    is_fast: bool = False
+    preset: Literal["exact", "fast"] | None = None
     precision: Literal["fp16", "fp32"] = "fp16"
     memory_gap: int | None = None
     memory_frames: int | None = None
@@ -101,6 +102,7 @@ def rebuild(source: Path, out: Path, toolchain: Toolchain, max_side: int | None 
             raise TrtVosError(
                 f"{error}\nThe ONNX files are kept in {source}, and run on ONNX Runtime; {advice}."
             ) from error
+        tuning.tune(draft, manifest, toolchain)
         write_manifest(draft, manifest)
     return Outcome(out, manifest.model, is_new=True)
 
@@ -120,7 +122,7 @@ def _holds(manifest: Manifest | None, wanted: Manifest, wants_prompter: bool) ->
         manifest is not None
         and (manifest.recipe, manifest.precision) == (wanted.recipe, wanted.precision)
         and (manifest.prompter is not None) == wants_prompter
-        and manifest.versions.get("code") == code_digest()
+        and all(manifest.versions.get(name) == x for name, x in wanted.versions.items())
     )
 
 
@@ -137,7 +139,7 @@ def build(settings: Settings, out: Path | None, toolchain: Toolchain) -> Outcome
     loaded = _load(None, weights) if weights and not name else None
     variant = loaded.variant if loaded else variants.named(name or variants.DEFAULT)
     toolchain.check(variant.family, settings.precision)
-    sizes = settings.sizes or (variant.fast_sizes if settings.is_fast else variant.sizes)
+    sizes = settings.sizes or (variant.fast_sizes if settings.preset == "fast" else variant.sizes)
     sizes = list(dict.fromkeys(sizes))
     for size in sizes:
         variants.check_size(variant, size)
@@ -147,15 +149,17 @@ def build(settings: Settings, out: Path | None, toolchain: Toolchain) -> Outcome
         weights = published_weights(variant)
 
     title = repository.replace("/", "-") if repository else variant.name
-    out = out or Path("build") / (title + "-fast" * settings.is_fast)
+    out = out or Path("build") / "-".join(filter(None, [title, settings.preset]))
     memory = _memory(variant, settings)
     wants_prompter = settings.prompter and not variant.takes_clicks
+    focus = variant.family == "sam2" and settings.preset != "exact"
     origin = sha256(weights) if weights else "random"
     # Saved tracker state is tied to the recipe, so it omits settings that do not change the state.
     recipe = digest([variant.name, origin, sizes, asdict(memory)])
     manifest = Manifest(
         variant.name, variant.family, weights is None, settings.precision, memory, [], recipe=recipe
     )
+    manifest.versions = {"code": code_digest(), "windows": "focus" if focus else "whole"}
     present = sound_manifest(out)
     if present and _holds(present, manifest, wants_prompter):
         if toolchain.made(present) and present.engine_side == settings.max_side:
@@ -169,11 +173,11 @@ def build(settings: Settings, out: Path | None, toolchain: Toolchain) -> Outcome
         from trt_vos.jobs import exporting
 
         loaded = loaded or _load(variant, weights)
-        manifest.versions = exporting.versions() | {"code": code_digest(), "weights": origin}
+        manifest.versions |= exporting.versions() | {"weights": origin}
         with replacing(exported) as draft:
             if wants_prompter:
                 exporting.add_prompter(draft, manifest)
-            exporting.add_networks(draft, manifest, loaded, sizes)
+            exporting.add_networks(draft, manifest, loaded, sizes, focus)
             manifest.set_engine_side(settings.max_side)
             write_manifest(draft, manifest)
     del loaded

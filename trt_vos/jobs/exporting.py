@@ -53,9 +53,13 @@ def _export(folder: Path, manifest: Manifest, plans: Sequence[networks.Plan], pr
 
 
 def add_networks(
-    folder: Path, manifest: Manifest, model: checkpoints.Model, sizes: Sequence[variants.Size]
+    folder: Path,
+    manifest: Manifest,
+    model: checkpoints.Model,
+    sizes: Sequence[variants.Size],
+    focus: bool,
 ) -> None:
-    plans = [networks.plan(model, size, manifest.memory) for size in sizes]
+    plans = [networks.plan(model, size, manifest.memory, focus=focus) for size in sizes]
     manifest.networks = [plan.network for plan in plans]
     _export(folder, manifest, plans, "")
 

@@ -48,7 +48,7 @@ class Filling:
     ) -> None:
         self._source, self._schedule = inputs.source, inputs.schedule
         self._route, self.ledger, self._go_on = route, ledger, go_on
-        self.outputs = Outputs(files, layout)
+        self.outputs = Outputs(files, layout, inputs.gpu)
         self.doubts = Doubts(layout.ids, lambda index: [x.id for x in route.marks_on(index)])
         self.tracked = 0  # frames, in this process
         self.lost: set[int] = set()  # frames that were done, but lack a file

@@ -16,13 +16,20 @@ from trt_vos.runtime.snapshots import Snapshots
 from trt_vos.storage import digest
 
 # What must be the same for a run to go on from an earlier one, and its name in a message.
-_FIXED = {"video": "video", "engine": "engine", "memory": "memory settings", "options": "options"}
+_FIXED = {
+    "video": "video",
+    "engine": "engine",
+    "shortcuts": "engine's preset or back end",
+    "memory": "memory settings",
+    "options": "options",
+}
+_ADDED_LATER = ("memory", "shortcuts")  # a run of an earlier release goes on with any
 
 
 class Inputs:
     def __init__(self, engine: Engine, request: Request) -> None:
-        self.request = request
-        self.source = source = open_source(request.video)
+        self.request, self.gpu = request, engine.gpu
+        self.source = source = open_source(request.video, engine.gpu)
         try:
             check_frame_size(engine, *source.size)
             self.schedule = schedule = Schedule(request, source)
@@ -33,11 +40,14 @@ class Inputs:
             raise
         manifest = engine.manifest
         settings = [asdict(request.products), request.forward_only, request.max_objects]
+        # A run that an earlier release began on the CPU must go on wherever `auto` now takes it.
+        backend = "onnxruntime" if engine.backend == "openvino" else engine.backend
         self.fingerprints = {
             "video": source.fingerprint(),
             "prompts": schedule.first_release_fingerprint(),
             "marks": schedule.fingerprint(),
-            "engine": digest([manifest.recipe, manifest.precision, engine.backend]),
+            "engine": digest([manifest.recipe, manifest.precision, backend]),
+            "shortcuts": digest([manifest.networks[0].has_focus, engine.backend]),
             "memory": digest(asdict(manifest.memory)),
             "options": digest(settings),
         }
@@ -58,7 +68,7 @@ class Inputs:
     def check_follows(self, earlier: Record) -> None:
         request = self.request
         action = f"cannot {'update' if request.update else 'resume'} {request.out}"
-        theirs = {"memory": self.fingerprints["memory"]} | earlier.fingerprints
+        theirs = {kind: self.fingerprints[kind] for kind in _ADDED_LATER} | earlier.fingerprints
         for kind, name in _FIXED.items():
             if theirs.get(kind) != self.fingerprints[kind]:
                 raise InputError(

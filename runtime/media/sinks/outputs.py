@@ -23,9 +23,10 @@ _OPAQUE = np.uint8(255)
 class Outputs(ExitStack):
     """Files of one frame may come in any order; the overlay and COCO take frames in theirs."""
 
-    def __init__(self, files: OwnedFiles, layout: Layout) -> None:
+    def __init__(self, files: OwnedFiles, layout: Layout, gpu: int | None = None) -> None:
+        """A `gpu` may encode the overlay."""
         super().__init__()
-        self._files, self._layout = files, layout
+        self._files, self._layout, self._gpu = files, layout, gpu
         self._writers: list[Writer] = []
         self._frame_lane = self.enter_context(Lane())
 
@@ -59,7 +60,7 @@ class Outputs(ExitStack):
         self._writers = list(others)
         if self._layout.products.overlay:
             draft = self.enter_context(self._files.writing(OVERLAY))
-            self._writers.append(self.enter_context(overlay_writer(draft, source)))
+            self._writers.append(self.enter_context(overlay_writer(draft, source, self._gpu)))
         if self._layout.products.coco:
             draft = self.enter_context(self._files.writing(COCO))
             self._writers.append(self.enter_context(coco_writer(draft, names)))

@@ -1,5 +1,6 @@
 """The overlay video: H.264 in 4:2:0, which browsers play, with the source's timing."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
@@ -11,19 +12,41 @@ import numpy as np
 from trt_vos.runtime.media.sinks.painting import Painter
 from trt_vos.runtime.media.sources.contract import Frame, Source
 
+_log = logging.getLogger(__name__)
 _TICK = Fraction(1, 120000)  # exact for 24, 25, 30, 50 and 60, and for their 1000/1001 forms
 _BT709 = _LIMITED_RANGE = 1
 
 
+def _encoder(height: int, width: int, gpu: int | None) -> tuple[str, dict[str, str]]:
+    """The name and the options of NVENC if it opens, or else of x264."""
+    if gpu is not None:
+        options = {"gpu": str(gpu), "preset": "p1", "rc": "constqp", "qp": "23", "bf": "0"}
+        try:
+            trial = av.VideoCodecContext.create("h264_nvenc", "w")
+            trial.height, trial.width, trial.pix_fmt = height, width, "yuv420p"
+            trial.time_base, trial.options = _TICK, dict(options)
+            trial.open()
+        except (av.FFmpegError, ValueError) as error:
+            _log.info("encoding the overlay on the CPU (NVENC does not open: %s)", error)
+        else:
+            _log.info("encoding the overlay with NVENC")
+            return "h264_nvenc", options
+    return "libx264", {"preset": "ultrafast", "crf": "23"}
+
+
 @contextmanager
-def overlay_writer(path: Path, source: Source) -> Iterator[Callable[[Frame, np.ndarray], None]]:
+def overlay_writer(
+    path: Path, source: Source, gpu: int | None = None
+) -> Iterator[Callable[[Frame, np.ndarray], None]]:
     painter = Painter()
     origin: Fraction | None = None
     stamp = -1
+    height, width = (side + side % 2 for side in source.size)
+    codec, options = _encoder(height, width, gpu)
     with av.open(f"file:{path}", "w", "mp4", options={"movflags": "+faststart"}) as container:
-        stream = container.add_stream("libx264", source.rate, {"preset": "ultrafast", "crf": "23"})
+        stream = container.add_stream(codec, source.rate, options)
         assert isinstance(stream, av.VideoStream)
-        stream.height, stream.width = (side + side % 2 for side in source.size)
+        stream.height, stream.width, stream.pix_fmt = height, width, "yuv420p"
         encoder = stream.codec_context
         encoder.time_base = stream.time_base = _TICK
         encoder.sample_aspect_ratio = source.pixel_aspect

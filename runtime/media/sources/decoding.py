@@ -7,6 +7,7 @@ from typing import Any
 
 import av
 import numpy as np
+from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
 from av.video.reformatter import Interpolation, VideoReformatter
 
@@ -30,7 +31,7 @@ def _upright(rgb: np.ndarray, frame: av.VideoFrame) -> np.ndarray:
 
 
 class Decoder:
-    def __init__(self, container: InputContainer, name: str) -> None:
+    def __init__(self, container: InputContainer, name: str, is_on_gpu: bool = False) -> None:
         cover = av.stream.Disposition.attached_pic
         streams = [x for x in container.streams.video if not x.disposition & cover]
         if not streams or container.format.name == "tty":  # FFmpeg would play a text file
@@ -41,7 +42,7 @@ class Decoder:
         check_size(self.stream.height or 1, self.stream.width or 1, name)
         self.rate = Fraction(self.stream.guessed_rate or self.stream.average_rate or 24)
         self.stream.thread_type = "AUTO"
-        self.bad_packets = 0
+        self.is_on_gpu, self.bad_packets = is_on_gpu, 0
         self._reached = 0.0
         self._converter = VideoReformatter()
 
@@ -123,17 +124,23 @@ class Decoder:
 
 
 def open_decoder(
-    name: str, url: str, driver: str | None = None, timeout: float | None = None
+    name: str,
+    url: str,
+    driver: str | None = None,
+    timeout: float | None = None,
+    gpu: int | None = None,
 ) -> Decoder:
+    """With a `gpu`, it decodes with that one's NVDEC."""
     try:
-        container = av.open(url, "r", driver, timeout=timeout)
-    except (av.FFmpegError, ValueError) as error:
+        nvdec = None if gpu is None else HWAccel("cuda", gpu, allow_software_fallback=False)
+        container = av.open(url, "r", driver, timeout=timeout, hwaccel=nvdec)
+    except (av.FFmpegError, ValueError, RuntimeError) as error:
         cause = getattr(error, "strerror", error)
         if isinstance(error, av.InvalidDataError | EOFError):
             cause = "it is not a video, or was cut off before its index was written"
         raise InputError(f"cannot read {name}: {cause}") from error
     try:
-        return Decoder(container, name)
+        return Decoder(container, name, is_on_gpu=gpu is not None)
     except InputError:
         container.close()
         raise

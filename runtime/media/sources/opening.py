@@ -32,12 +32,12 @@ def _camera(name: str) -> LiveVideo:
     return LiveVideo(name, url, driver)
 
 
-def _named(name: str) -> Source:
+def _named(name: str, gpu: int | None) -> Source:
     path = Path(name)
     if path.is_dir() or (path.is_file() and path.suffix.lower() in SUFFIXES - {".gif"}):
         return FrameFolder(path)
     if path.is_file():
-        return Video(name)
+        return Video(name, gpu)
     if path.exists():
         is_camera = name.startswith("/dev/video")
         return LiveVideo(name, name, "v4l2") if is_camera else LiveVideo(name, f"file:{name}")
@@ -48,10 +48,13 @@ def _named(name: str) -> Source:
     raise InputError(f"the video {name} does not exist")
 
 
-def open_source(clip: Clip) -> Source:
-    """A file, a folder of frames, a pipe or device, `-` (stdin), `camera:N`, a URL or pictures."""
+def open_source(clip: Clip, gpu: int | None = None) -> Source:
+    """A file, a folder of frames, a pipe or device, `-` (stdin), `camera:N`, a URL or pictures.
+
+    A `gpu` may decode a video file.
+    """
     if isinstance(clip, str | os.PathLike):
-        return _named(os.fspath(clip))
+        return _named(os.fspath(clip), gpu)
     pictures: Any = clip
     if isinstance(clip, Sized) and hasattr(clip, "__getitem__"):
         return PictureSequence(pictures)

@@ -6,6 +6,7 @@ Later reads seek, and are checked against those.
 """
 
 import hashlib
+import logging
 import shutil
 import threading
 import zlib
@@ -27,6 +28,8 @@ from trt_vos.runtime.media.sources.decoding import Decoder, open_decoder, timed
 from trt_vos.runtime.media.threads import read_ahead
 from trt_vos.storage import cache_folder
 
+_log = logging.getLogger(__name__)
+_EXACT_CODECS = ("h264", "hevc", "vp9", "av1")  # their standards fix every decoded bit
 _HELD_BYTES = 256 << 20  # of frames in memory while going backward; more wait on disk
 _DISK_SHARE = 0.25  # of the free space, for those
 _HASHED_BLOCKS, _BLOCK_BYTES = 1024, 1 << 20
@@ -49,8 +52,10 @@ def _checksum(picture: av.VideoFrame) -> int:
 
 
 class Video(Source):
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, gpu: int | None = None) -> None:
+        """With a `gpu`, it decodes there if that gives the same frames."""
         self._name = name
+        self._gpu: int | None = None
         self._checksums = array("I")  # of the frames that have been counted
         self._keyframes: list[_Keyframe] = []
         self._counting = threading.Lock()  # two reads may run at once
@@ -62,17 +67,42 @@ class Video(Source):
             if first is None:
                 raise InputError(f"{name} holds no frame that can be decoded; is it truncated?")
             self._coded_size, self._first_stamp = (first.height, first.width), first.pts
-            self.size = decoder.rgb(first, self._coded_size).shape[:2]
+            rgb = decoder.rgb(first, self._coded_size)
+            self.size, codec = rgb.shape[:2], decoder.stream.codec_context.codec.canonical_name
             self.rate = decoder.rate
             self.pixel_aspect = decoder.pixel_aspect(self.size != self._coded_size)
             # Other containers give no count, or one that can be too low.
             if decoder.container.format.name.startswith("mov") and decoder.stream.frames:
                 self.count = max(decoder.stream.frames, len(decoder.stream.index_entries))
         self._can_seek = first.pts is not None
+        if gpu is not None:
+            obstacle = self._nvdec_obstacle(gpu, codec, rgb)
+            _log.info("decoding %s", f"on the CPU ({obstacle})" if obstacle else "with NVDEC")
+            self._gpu = None if obstacle else gpu
+
+    def _nvdec_obstacle(self, gpu: int, codec: str, expected: np.ndarray) -> str | None:
+        if codec not in _EXACT_CODECS:
+            return f"NVDEC might decode {codec} differently"
+        try:
+            decoder = open_decoder("it", f"file:{self._name}", gpu=gpu)
+        except InputError as error:
+            return f"NVDEC {error}"
+        with decoder.container:
+            first = next(decoder.pictures(), None)
+            is_same = first and np.array_equal(decoder.rgb(first, self._coded_size), expected)
+        return None if is_same else "NVDEC does not give the same first frame"
+
+    def _leaves_gpu(self, decoder: Decoder) -> bool:
+        """What NVDEC fails on may be sound, so the CPU has the last word."""
+        has_failed = decoder.is_on_gpu and decoder.bad_packets > 0
+        if has_failed:
+            _log.warning("NVDEC fails on %s, so the CPU decodes it", self._name)
+            self._gpu = None
+        return has_failed
 
     def _open(self) -> Decoder:
         # The prefix keeps FFmpeg from taking the start of a name such as 12:30.mp4 for a protocol.
-        return open_decoder(self._name, f"file:{self._name}")
+        return open_decoder(self._name, f"file:{self._name}", gpu=self._gpu)
 
     def _keyframe_before(self, index: int) -> _Keyframe | None:
         """None stands for the start of the file."""
@@ -94,12 +124,14 @@ class Video(Source):
             self.problem = f"{self._name} is damaged or truncated; {count} frames were decoded"
 
     def _decoded_from(self, keyframe: _Keyframe | None) -> Generator[_Picture, None, bool]:
-        """To the end of the file. Returns False if seeking gave other frames than were counted."""
+        """To the end of the file. Returns False if seeking gave wrong frames, or NVDEC failed."""
         decoder = self._open()
         with decoder.container:
             index, start = (keyframe.index, keyframe.time) if keyframe else (0, None)
             pictures = decoder.pictures_from(keyframe.stamp) if keyframe else decoder.pictures()
             for picture, time in timed(decoder, pictures, start):
+                if self._leaves_gpu(decoder):
+                    return False
                 with self._counting:
                     if is_new := index == len(self._checksums):
                         self._count(index, picture, time)
@@ -108,16 +140,15 @@ class Video(Source):
                     return False
                 yield index, decoder, picture, time
                 index += 1
-            if keyframe and index < len(self._checksums):
+            if self._leaves_gpu(decoder) or (keyframe and index < len(self._checksums)):
                 return False
             self._note_end(decoder)
         return True
 
     def _pictures(self, first: int) -> Generator[_Picture, None, None]:
         """From frame `first` or an earlier one."""
-        if not (yield from self._decoded_from(self._keyframe_before(first))):
+        while not (yield from self._decoded_from(self._keyframe_before(first))):
             self._can_seek = False
-            yield from self._decoded_from(None)
 
     def _frames(self, first: int, last: int | None) -> Frames:
         if last is not None and last < first:

@@ -1,0 +1,118 @@
+"""SAM 2's image encoder on any rectangle of a frame, given as lists of cells.
+
+A cell is 32x32 pixels. Hiera's first two stages attend within a cell, and its last two within a
+tile of cells or over all of them. So the number of cells and of tiles is all that varies, and which
+they are is data. `runtime.grid.encoder_tables` makes the lists.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from trt_vos.model.attention import attend_by_window, take
+
+_STRIDE = 4  # of the patch embedding
+_PATCHES = 8  # along a cell's side
+
+
+def _rows(linear: nn.Linear, part: int) -> nn.Linear:
+    """The queries', keys' or values' third of a joint projection."""
+    result = nn.Linear(linear.in_features, linear.out_features // 3)
+    result.weight.data, result.bias.data = linear.weight.chunk(3)[part], linear.bias.chunk(3)[part]
+    return result
+
+
+def _by_cell(grid: Tensor) -> Tensor:
+    """A map of patches [H/4, W/4, C] as [cells, 64, C].
+
+    Each run of 4 patches is a square, as is each run of 16, so pooling needs no shuffle.
+    """
+    rows, columns = (side // _PATCHES for side in grid.shape[:2])
+    halved = grid.reshape(rows, 2, 2, 2, columns, 2, 2, 2, -1)
+    return halved.permute(0, 4, 1, 5, 2, 6, 3, 7, 8).reshape(rows * columns, _PATCHES**2, -1)
+
+
+def _pooled(cells: Tensor) -> Tensor:
+    return cells.unflatten(1, (-1, 4)).amax(2)
+
+
+class _Block(nn.Module):
+    def __init__(self, block: Any, is_within_cell: bool) -> None:
+        super().__init__()
+        self.block, self.is_within_cell = block, is_within_cell
+        self.query, self.key, self.value = (_rows(block.attn.qkv, part) for part in range(3))
+
+    def _attend(self, normed: Tensor, tiles: Tensor, seats: Tensor) -> Tensor:
+        block = self.block
+        is_tiled = block.window_size > 0 and not self.is_within_cell
+        if is_tiled:  # the model pads a tile with zeros, which are attended to like any token
+            normed = functional.pad(normed, (0, 0, 0, 0, 0, 1))
+        query, key, value = self.query(normed), self.key(normed), self.value(normed)
+        if block.query_stride:
+            query = _pooled(query)
+        cell_shape = query.shape[1:]
+        parts = [query, key, value]
+        if is_tiled:
+            parts = [take(x, tiles).flatten(1, 2) for x in parts]
+        elif not self.is_within_cell:
+            parts = [x.flatten(0, 1)[None] for x in parts]
+        query, key, value = parts
+        seen = attend_by_window(query, key, value, block.attn.num_attention_heads)
+        seen = seen.reshape(-1, *cell_shape)
+        return block.attn.proj(take(seen, seats) if is_tiled else seen)
+
+    def forward(self, cells: Tensor, tiles: Tensor, seats: Tensor) -> Tensor:
+        block = self.block
+        normed = block.layer_norm1(cells)
+        if block.query_stride:
+            cells = _pooled(block.proj(normed))
+        cells = cells + self._attend(normed, tiles, seats)
+        return cells + block.mlp(block.layer_norm2(cells))
+
+
+class CellEncoder(nn.Module):
+    position: Tensor
+    neighbours: Tensor
+
+    def __init__(self, backbone: Any, height: int, width: int) -> None:
+        super().__init__()
+        self.stage_ends = backbone.stage_ends
+        last_within_cell = self.stage_ends[1] + 1
+        self.blocks = nn.ModuleList(
+            _Block(block, number <= last_within_cell)
+            for number, block in enumerate(backbone.blocks)
+        )
+        self.tile_cells = backbone.blocks[-1].window_size ** 2
+        rows, columns = height // _STRIDE, width // _STRIDE
+        position = backbone._get_pos_embed((rows, columns))[0]
+        self.register_buffer("position", _by_cell(position).contiguous())
+
+        # The 7x7 convolution of a patch reads 2x2 squares of 4x4 pixels: its own, and those before.
+        squares = torch.arange((rows + 1) * (columns + 1)).view(rows + 1, columns + 1)
+        neighbours = squares.unfold(0, 2, 1).unfold(1, 2, 1).flatten(2)
+        self.register_buffer("neighbours", _by_cell(neighbours).int())
+        convolution = backbone.patch_embed.projection
+        kernel = functional.pad(convolution.weight, (1, 0, 1, 0)).unflatten(3, (2, _STRIDE))
+        kernel = kernel.unflatten(2, (2, _STRIDE)).permute(0, 2, 4, 1, 3, 5).flatten(1)
+        self.embed = nn.Linear(kernel.shape[1], len(kernel))
+        self.embed.weight.data, self.embed.bias.data = kernel, convolution.bias
+
+    def forward(self, image: Tensor, cells: Tensor, tiles: Tensor, seats: Tensor) -> list[Tensor]:
+        """The four stages' outputs, [cells, 64, 16, 4 or 1, C].
+
+        `cells` numbers the frame's cells row by row. `tiles` [tiles, 49] lists each tile's members
+        by their index in `cells`, with len(cells) for padding; `seats` is its inverse.
+        """
+        padded = functional.pad(image[0], (_STRIDE, 0, _STRIDE, 0))
+        squares = padded.unflatten(2, (-1, _STRIDE)).unflatten(1, (-1, _STRIDE))
+        squares = squares.permute(1, 3, 0, 2, 4).reshape(-1, 3 * _STRIDE**2)
+        patches = take(squares, take(self.neighbours, cells)).flatten(2)
+        tokens = self.embed(patches) + take(self.position, cells)
+        maps = []
+        for number, block in enumerate(self.blocks):
+            tokens = block(tokens, tiles, seats)
+            if number in self.stage_ends:
+                maps.append(tokens)
+        return maps

@@ -1,0 +1,47 @@
+"""bf16 on the CPU. The other tests hide that ability, so these run processes of their own."""
+
+import json
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from support.running import COMMAND, iou, masks_in
+from trt_vos import Engine, InputError
+
+pytestmark = pytest.mark.skipif(not find_spec("openvino"), reason="OpenVINO is not installed")
+
+
+def run(*command, **how):
+    return subprocess.run(
+        list(map(str, command)), check=True, capture_output=True, text=True, **how
+    )
+
+
+def test_auto_takes_bf16_says_so_and_gives_nearly_the_same_masks(sam2, fish, cli):
+    if "avx512_bf16" not in Path("/proc/cpuinfo").read_text():
+        pytest.skip("this CPU has no bf16 instructions")
+    arguments = ("infer", fish / "clip.mp4", "--engine", sam2, "--mask", fish / "first.png")
+    arguments += ("--device", "cpu", "--json")
+    done = run(*COMMAND, *arguments, "--out", "bf16")
+    assert "OpenVINO in bf16" in done.stderr and json.loads(done.stdout)["backend"] == "openvino"
+    cli(*arguments, "--out", "fp32")
+    for ours, exact in zip(masks_in("bf16").values(), masks_in("fp32").values(), strict=True):
+        assert min(iou(ours == x, exact == x) for x in (1, 2)) > 0.97
+    assert "back end changed" in cli.refuses(*arguments, "--out", "bf16", "--resume")
+
+
+def test_the_package_that_sends_statistics_never_runs(tmp_path):
+    (tmp_path / "openvino_telemetry.py").write_text("raise SystemExit('it ran')")
+    script = "from trt_vos.runtime.backends import openvino; openvino.obstacle(); import sys; "
+    assert (
+        run(sys.executable, "-c", script + "print('openvino' in sys.modules)", cwd=tmp_path).stdout
+        == "True\n"
+    )
+
+
+def test_asking_for_it_without_bf16_is_refused(colours):
+    with pytest.raises(InputError, match="cannot use OpenVINO: this CPU has no bf16"):
+        Engine(colours, "openvino")
