@@ -9,7 +9,7 @@ import json
 import os
 import subprocess
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +18,6 @@ from PIL import Image
 
 from trt_vos.bench import timing
 from trt_vos.bench.calls import CallLog
-from trt_vos.checks import scores
 from trt_vos.commands.printing import print_table
 from trt_vos.jobs import clips
 from trt_vos.jobs.infer import Run
@@ -78,6 +77,8 @@ def run_release(program: str, clip: Clip, out: Path) -> dict:
 
 
 def measured(contender: str, clip: Clip, release: str) -> dict:
+    from trt_vos.checks import scores  # its libraries must not count in a contender's memory
+
     out = WORK / "results" / contender / clip.name
     kept = out.with_suffix(".json")
     if not kept.exists():
@@ -116,6 +117,7 @@ def main() -> None:
     parser.add_argument("--release", required=True, help="the other version's trt-vos program")
     parser.add_argument("--crowded", default="schoolgirls", help="a clip with rows of its own")
     parser.add_argument("--large", default="camel", help="the clip that is cut to its object")
+    parser.add_argument("--only", nargs="+", metavar="CLIP", help="leave out the other clips")
     options = parser.parse_args()
     if not (WORK / RELEASE).exists():
         subprocess.run([options.release, "build", "--out", WORK / RELEASE], check=True)
@@ -125,13 +127,14 @@ def main() -> None:
 
     requests = [x for root in options.roots for x in clips.find(root, Request("", WORK), "val")]
     found = {x.out.name: Clip(x.out.name, Path(x.video), x.mask) for x in requests}
-    groups = {"all": list(found), options.crowded: [options.crowded], FILLING: [FILLING]}
+    chosen = options.only or list(found)
+    groups = {"all": chosen, options.crowded: [options.crowded], FILLING: [FILLING]}
     found[FILLING] = filling_clip(found[options.large])
     names = [x for x, (_, backend) in CONTENDERS.items() if backend != "openvino"]
     names = [RELEASE, *(names if openvino.obstacle() else CONTENDERS)]
     results = {
-        (name, clip.name): measured(name, clip, options.release)
-        for clip in found.values()
+        (name, clip): measured(name, found[clip], options.release)
+        for clip in dict.fromkeys(chain(*groups.values()))
         for name in names
     }
     print_table(

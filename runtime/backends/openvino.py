@@ -58,6 +58,8 @@ class OpenVinoBackend:
             "INFERENCE_NUM_THREADS": threads,
             "ENABLE_CPU_PINNING": False,  # or a batch's workers would all take the first cores
             "ENABLE_HYPER_THREADING": True,
+            # It keeps kernels for each shape, and the bank's length changes on every frame.
+            "CPU_RUNTIME_CACHE_CAPACITY": "20",
         }
         self._requests: dict[str, tuple[Any, threading.Lock]] = {}
         self._lock = threading.Lock()

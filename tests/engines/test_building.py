@@ -58,7 +58,7 @@ def assert_holds_no_scores(folder, heads=1):
 def test_every_stage_of_both_models_has_an_fp16_engine(swinb, sam2_default):
     assert_is_whole(swinb)
     assert_is_whole(sam2_default)
-    assert plugin_layers(swinb) == {"reference": 6, "propagate": 8}
+    assert plugin_layers(swinb) == {"reference": 13, "propagate": 16}
 
 
 def assert_sums_in_fp32(folder):
@@ -87,7 +87,7 @@ def test_max_side_raises_the_limit_and_from_keeps_a_folders_own(sam2, cli):
 
 @pytest.mark.thorough
 def test_sam2s_attention_is_the_plugin_and_its_weights_are_stored_once(sam2_default):
-    assert plugin_layers(sam2_default) == {"encode": 3, "propagate": 8}
+    assert plugin_layers(sam2_default) == {"encode": 3, "propagate": 8, "click": 7}
     stages = read_manifest(sam2_default).networks[0].stages
     for stage in (stages["encode"], stages["propagate"]):
         files = (sam2_default / x for x in (stage.engine.name, stage.gpu_graph))

@@ -42,9 +42,8 @@ def test_its_graphs_hold_no_large_score_matrix(sam2_default):
         results = {node.output[0] for node in graph.node if node.op_type == "Softmax"}
         shapes = [x.type.tensor_type.shape.dim for x in graph.value_info if x.name in results]
         assert len(shapes) == len(results)
-        # A size that varies is the number of clicks, or of the bank's keys.
-        most = 32844 if stage.bank_dims else 73
-        assert all(math.prod(x.dim_value or most for x in shape) < 2**24 for shape in shapes)
+        for shape in shapes:
+            assert math.prod(x.dim_value or stage.ranges[x.dim_param][2] for x in shape) < 2**24
 
 
 def test_a_missing_cudnn_is_found_before_the_first_frame(sam2, provider, cli):
