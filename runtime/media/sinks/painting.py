@@ -14,6 +14,7 @@ from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from PIL import Image, ImageDraw, ImageFont
 
 _BLACK, _WHITE, _NEUTRAL = 16, 235, 128
+_THREADS = 4  # for the conversion to YUV, which is half of the painting
 
 
 def _half_chroma() -> list[bytes]:
@@ -92,7 +93,7 @@ class Painter:
             format="yuv420p",
             dst_colorspace=Colorspace.ITU709,
             dst_color_range=ColorRange.MPEG,
-            threads=1,
+            threads=_THREADS,
         )
         luma, *chroma = planes = [_plane(frame, number) for number in range(3)]
         small = np.ascontiguousarray(labels[::2, ::2])

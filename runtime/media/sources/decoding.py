@@ -16,6 +16,7 @@ from trt_vos.runtime.labels import check_size
 
 # Without these flags, FFmpeg's colours are off by up to three levels.
 _EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+_THREADS = 4  # on one, converting 1080p with those flags would hold a GPU up
 _SEEK_MARGINS = (0, 1, 10)  # seconds
 
 
@@ -118,7 +119,7 @@ class Decoder:
         """A frame of another size, as streams can send, is scaled to `coded_size`."""
         height, width = coded_size
         converted = self._converter.reformat(
-            frame, width, height, "rgb24", interpolation=_EXACT, threads=1
+            frame, width, height, "rgb24", interpolation=_EXACT, threads=_THREADS
         )
         return _upright(converted.to_ndarray(), frame)
 
