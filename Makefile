@@ -16,8 +16,9 @@ EXTRAS_12_1 := rtx-cu12,tensorrt-cu12
 MATCH_BINDINGS = $(if $(filter 12,$(CUDA)),$(PIP) --no-deps 'cuda-bindings==12.9.11')
 BUILD_FLAGS = $(if $(MODEL),--model '$(MODEL)') $(if $(CHECKPOINT),--checkpoint '$(CHECKPOINT)') \
 	$(if $(SIZE),--size $(SIZE)) $(if $(PRESET),--preset '$(PRESET)') $(FLAGS)
-# PyTorch's idle threads would spin, and starve the other worker.
-PYTEST_ON_TWO_CORES := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
+# The idle threads of PyTorch and ONNX Runtime would spin, and starve the other worker.
+PYTEST_ON_TWO_CORES := OMP_NUM_THREADS=1 ORT_INTRA_OP_NUM_THREADS=1 \
+	$(BIN)/pytest -n 2 --dist worksteal
 DEMO := build/demo
 DEMO_CLIP := --video $(DEMO)/clip.mp4 --mask $(DEMO)/first.png --overwrite
 
