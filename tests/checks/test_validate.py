@@ -38,6 +38,15 @@ def first_failure(cli, folder, *more):
         return cli.json("validate", "--engine", folder, *more, status=1)["first_failure"]
 
 
+@pytest.fixture
+def sam2_on_gpu(sam2, device, monkeypatch):
+    """The stand-in for TensorRT. Simulated fp16 is left out: it is slow, and blind to the GPU."""
+    monkeypatch.setattr(validation._Validation, "extremes", lambda *_: None)
+    monkeypatch.setattr(validation._Validation, "simulations", lambda _: [idle])
+    idle = validation._Candidate("idle", FunctionBackend("idle", None), "fp16", stages=set())
+    return device(sam2)[1]
+
+
 def test_a_sound_folder_passes_with_no_input(sam2, cli):
     report = cli.json("validate", "--engine", sam2, "--device", "cpu")
     checks = {x["check"] for x in report["checks"]}
@@ -125,11 +134,11 @@ def test_a_transposed_window_is_located(deaott, cli, tmp_path):
 @pytest.mark.parametrize("where", ["CPU", "TensorRT"])
 @pytest.mark.thorough
 def test_a_slot_that_goes_stale_once_the_bank_wraps_is_located(
-    where, sam2, cli, device, monkeypatch
+    where, sam2, cli, request, monkeypatch
 ):
     kind = HostDevice if where == "CPU" else GpuDevice
     if where == "TensorRT":
-        device(sam2)
+        request.getfixturevalue("sam2_on_gpu")
     copy = kind.copy
 
     def copy_to_each_slot_once(self, target, source):
@@ -165,7 +174,7 @@ def test_a_predicted_iou_that_is_off_is_located(sam2, cli, tmp_path):
 
 
 @pytest.mark.thorough
-def test_a_small_object_that_vanishes_on_the_gpu_is_located(sam2, cli, device, monkeypatch):
+def test_a_small_object_that_vanishes_on_the_gpu_is_located(sam2, sam2_on_gpu, cli, monkeypatch):
     def without_object_2(inputs):
         outputs = merge(inputs)
         return outputs | {"labels": outputs["labels"] * (outputs["labels"] != 2)}
@@ -175,18 +184,16 @@ def test_a_small_object_that_vanishes_on_the_gpu_is_located(sam2, cli, device, m
     frames[:, 40:85, 60:105], mask[40:85, 60:105] = (240, 30, 200), 2
     videos.write("clip.mp4", frames)
     write_labels(Path("first.png"), mask)
-    _, trt = device(sam2)
-    merge = trt.graphs.function(read_manifest(sam2).networks[0].stages["merge"])
-    monkeypatch.setitem(trt.graphs._functions, "merge-256x256", without_object_2)
+    merge = sam2_on_gpu.graphs.function(read_manifest(sam2).networks[0].stages["merge"])
+    monkeypatch.setitem(sam2_on_gpu.graphs._functions, "merge-256x256", without_object_2)
     failure = first_failure(cli, sam2, "--video", "clip.mp4", "--mask", "first.png")
     assert failure["check"].startswith("TensorRT against")
     assert (failure["stage"], failure["where"]) == ("merge-256x256", "labels, object 2")
 
 
 @pytest.mark.thorough
-def test_a_race_that_shows_only_as_drift_is_located(sam2, cli, device, monkeypatch):
+def test_a_race_that_shows_only_as_drift_is_located(sam2, sam2_on_gpu, cli, monkeypatch):
     """Every check but the free run waits for the GPU between stages, which hides this fault."""
-    device(sam2)
     upload, read = GpuDevice.upload_frame, GpuDevice.read
 
     def upload_a_frame_late(self, buffer, array):

@@ -202,12 +202,12 @@ def test_turing_gets_engines_of_its_own(either_family, device, tmp_path):
         Engine(out, "tensorrt")
 
 
-def test_the_advice_to_rebuild_for_a_second_gpu_works(sam2, device, cli, monkeypatch, tmp_path):
+def test_the_advice_to_rebuild_for_a_second_gpu_works(deaott, device, cli, monkeypatch, tmp_path):
     def validate(folder, checkpoint, device):
         validated.append(device)
         return Report()
 
-    folder, validated = shutil.copytree(sam2, tmp_path / "engine"), []
+    folder, validated = shutil.copytree(deaott, tmp_path / "engine"), []
     _, trt = device(folder, is_rtx=False, others=[("Second GPU", 90)])
     monkeypatch.setattr(tensorrt_api, "is_installed", lambda target: True)
     monkeypatch.setattr(trt, "__version__", "11.4.0", raising=False)

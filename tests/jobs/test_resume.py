@@ -15,12 +15,13 @@ from trt_vos.runtime.media.images import open_image, write_labels
 FRAMES = 120
 
 
-@pytest.fixture(
-    scope="module", params=["colours", pytest.param("deaott", marks=pytest.mark.thorough)]
-)
+@pytest.fixture(scope="module", params=["colours", pytest.param("deaott", marks=pytest.mark.slow)])
 def job(request, tmp_path_factory):
+    return unbroken_job(request.getfixturevalue(request.param), tmp_path_factory.mktemp("job"))
+
+
+def unbroken_job(engine, folder):
     """Arguments with a middle prompt and a correction, and the result of an unbroken run."""
-    folder = tmp_path_factory.mktemp("job")
     scene.write_clip(folder, FRAMES, 144, 256, 2)
     (folder / "marks").mkdir()
     for index in (40, 75):
@@ -28,7 +29,7 @@ def job(request, tmp_path_factory):
     arguments = [
         "infer",
         "--engine",
-        request.getfixturevalue(request.param),
+        engine,
         "--video",
         folder / "clip.mp4",
         "--mask",
@@ -49,12 +50,9 @@ def wait_for_masks(process, out, count):
         time.sleep(0.005)
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(3), *(pytest.param(n, marks=pytest.mark.slow) for n in range(3, 20))]
-)
-def test_a_run_killed_at_a_random_moment_resumes_to_the_same_files(seed, job, cli, tmp_path):
+def assert_resumes_after_a_kill(seed, job, cli, out):
     arguments, expected = job
-    chance, out = random.Random(seed), tmp_path / "out"
+    chance = random.Random(seed)
     process = start(arguments, out)
     wait_for_masks(process, out, chance.randrange(FRAMES - 40))
     time.sleep(chance.random() * 0.02)
@@ -65,6 +63,18 @@ def test_a_run_killed_at_a_random_moment_resumes_to_the_same_files(seed, job, cl
     cli(*arguments, "--out", out, "--resume")
     assert result_in(out) == expected
     assert stamps == {path: path.stat().st_mtime_ns for path in stamps}
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(3), *(pytest.param(n, marks=pytest.mark.slow) for n in range(3, 20))]
+)
+def test_a_run_killed_at_a_random_moment_resumes_to_the_same_files(seed, job, cli, tmp_path):
+    assert_resumes_after_a_kill(seed, job, cli, tmp_path / "out")
+
+
+@pytest.mark.thorough
+def test_a_killed_run_of_a_real_model_resumes_to_the_same_files(deaott, cli, tmp_path):
+    assert_resumes_after_a_kill(0, unbroken_job(deaott, tmp_path), cli, tmp_path / "out")
 
 
 def test_ctrl_c_saves_the_frame_it_is_on_and_a_second_writer_is_refused(job, cli, tmp_path):
