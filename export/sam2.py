@@ -99,6 +99,9 @@ def definitions(network: Sam2Network, memory: Memory, windows: Windows) -> dict[
     pointers = POINTER_SPAN + memory.prompted_frames
     pointer_keys = pointers * WIDTH // MEMORY_WIDTH
     least, usual, _ = (memory.frames * x + pointer_keys for x in _range(windows.tokens))
+    most = memory.frames * places + batch[2] * pointer_keys
+    # The CPU's graph gets only the filled keys, so their number varies even with one window size.
+    keys = min(least, most - 1), usual, most
     recalled = {
         "seats": _integers(OBJECTS, places),
         "window": _integers(OBJECTS, "tokens"),
@@ -116,7 +119,7 @@ def definitions(network: Sam2Network, memory: Memory, windows: Windows) -> dict[
         ranges={
             OBJECTS: batch,
             "tokens": _range(windows.tokens),
-            "keys": (least, usual, memory.frames * places + batch[2] * pointer_keys),
+            "keys": keys,
         },
         bank_dims=["keys"],
         leading=by_object | {name: [OBJECTS, "tokens"] for name in ("covered", "conditioned")},

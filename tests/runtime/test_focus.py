@@ -119,3 +119,13 @@ def test_validate_meets_every_size(sam2):
     assert {4 * x["cells"] for x in sizes if "cells" in x} == set(map(math.prod, windows.regions))
     assert {x["tokens"] for x in sizes if "tokens" in x} == set(windows.tokens)
     assert {(x["rows"], x["columns"]) for x in sizes if "rows" in x} == set(windows.patches)
+
+
+@pytest.mark.thorough
+def test_the_exact_preset_tracks_on_whole_frames_as_its_bank_fills(builds):
+    arguments = ("--preset", "exact", "--size", "256x256", "--target", "onnx")
+    engine = Engine(builds.folder("sam2-small-exact", *arguments), device="cpu")
+    (frames, truth), log = drawn(10), CallLog(engine.runner)
+    masks = track(engine.manifest, log, Clip(frames, truth[0]))
+    assert {x.sizes["tokens"] for x in log.take() if x.role == "propagate"} == {16 * 16}
+    assert all(iou(masks[-1] == x, truth[-1] == x) > 0.8 for x in (1, 2))
