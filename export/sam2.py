@@ -98,10 +98,10 @@ def definitions(network: Sam2Network, memory: Memory, windows: Windows) -> dict[
     batch = (1, 1, min(MAX_BATCH, places // windows.tokens[0]))
     pointers = POINTER_SPAN + memory.prompted_frames
     pointer_keys = pointers * WIDTH // MEMORY_WIDTH
-    least, usual, _ = (memory.frames * x + pointer_keys for x in _range(windows.tokens))
-    most = memory.frames * places + batch[2] * pointer_keys
-    # The CPU's graph gets only the filled keys, so their number varies even with one window size.
-    keys = min(least, most - 1), usual, most
+    # The CPU's graph gets only the filled keys, and a bank starts with one frame's.
+    least_keys = windows.tokens[0] + pointer_keys
+    usual_keys = memory.frames * _range(windows.tokens)[1] + pointer_keys
+    most_keys = memory.frames * places + batch[2] * pointer_keys
     recalled = {
         "seats": _integers(OBJECTS, places),
         "window": _integers(OBJECTS, "tokens"),
@@ -119,7 +119,7 @@ def definitions(network: Sam2Network, memory: Memory, windows: Windows) -> dict[
         ranges={
             OBJECTS: batch,
             "tokens": _range(windows.tokens),
-            "keys": keys,
+            "keys": (least_keys, usual_keys, most_keys),
         },
         bank_dims=["keys"],
         leading=by_object | {name: [OBJECTS, "tokens"] for name in ("covered", "conditioned")},

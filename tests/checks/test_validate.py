@@ -41,9 +41,9 @@ def first_failure(cli, folder, *more):
 @pytest.fixture
 def sam2_on_gpu(sam2, device, monkeypatch):
     """The stand-in for TensorRT. Simulated fp16 is left out: it is slow, and blind to the GPU."""
+    idle = validation._Candidate("idle", FunctionBackend("idle", None), "fp16", stages=set())
     monkeypatch.setattr(validation._Validation, "extremes", lambda *_: None)
     monkeypatch.setattr(validation._Validation, "simulations", lambda _: [idle])
-    idle = validation._Candidate("idle", FunctionBackend("idle", None), "fp16", stages=set())
     return device(sam2)[1]
 
 
