@@ -61,10 +61,11 @@ def test_every_stage_of_both_models_has_an_fp16_engine(swinb, sam2_default):
     assert plugin_layers(swinb) == {"reference": 13, "propagate": 16}
 
 
-def assert_sums_in_fp32(folder):
+def assert_sums_in_fp32(folder, has_tensorrt_attention=True):
     """A plan holds its kernels' source and its products' settings as text."""
     plans = b"".join(path.read_bytes() for path in folder.glob("*.engine"))
-    assert set(re.findall(rb"hmma_(\w+)_traits", plans)) == {b"fp32"}
+    attention_sums = set(re.findall(rb"hmma_(\w+)_traits", plans))
+    assert attention_sums == ({b"fp32"} if has_tensorrt_attention else set())
     assert set(re.findall(rb"\n *tf32=(\d)", plans)) == {b"0"}
     # The rest are 1x1 convolutions, whose type of sum cannot be chosen.
     products = re.findall(rb"accumulation_type=(\d).*layers=(.*)", plans)
@@ -109,7 +110,8 @@ def test_each_aot_model_builds_at_full_size_with_plugins(model, size, builds):
     assert_is_whole(folder)
     assert plugin_layers(folder)["propagate"] >= 3 * VARIANTS[model].blocks
     assert_holds_no_scores(folder, heads=8)
-    assert_sums_in_fp32(folder)
+    # The plugins do all attention but that of Swin's windows.
+    assert_sums_in_fp32(folder, has_tensorrt_attention=model.startswith("swinb"))
 
 
 def test_no_tensor_of_local_attention_grows_with_the_square_of_the_image(swinb):
