@@ -78,14 +78,17 @@ $(DEMO)/clip.mp4: .venv/.tools
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "trt-vos needs Python 3.11 or later; set PYTHON=")'
 	$(PYTHON) -m venv $(if $(IS_JETSON),--system-site-packages) .venv
 	@echo "Installing into .venv; this takes a few minutes, once."
-	$(PIP) -c constraints.txt -e '.[build,openvino,$(EXTRAS_$(CUDA)_$(TENSORRT))]'
+	$(PIP) -c constraints.txt -e '.[build,exr,openvino,$(EXTRAS_$(CUDA)_$(TENSORRT))]'
 	$(MATCH_BINDINGS)
 	touch $@
 
+# Datumaro reads our data sets in the tests. It needs older packages than we do.
 .venv/.tests: .venv/.tools
 	$(PIP) -c constraints.txt -e '.[dev,ray]'
 	$(MATCH_BINDINGS)
 	if [ "$$(uname -sm)" = "Linux x86_64" ]; then for version in 10.16.1.11 11.4.0.106; do \
 		$(PIP) --no-deps --upgrade --target ".venv/tensorrt-$${version%%.*}-bindings" \
 		"tensorrt-cu13-bindings==$$version" || exit; done; fi
+	$(PYTHON) -m venv .venv/datumaro
+	.venv/datumaro/bin/pip install --disable-pip-version-check --quiet --no-compile datumaro==1.13.12
 	touch $@

@@ -25,7 +25,7 @@ def bad_frames(clip: TrackedClip) -> np.ndarray:
 
 
 def flagged_frames(clip: TrackedClip) -> dict[str, np.ndarray]:
-    doubts = Doubts(ids_in(clip.truth[0]), lambda _: ())
+    doubts = Doubts(lambda _: ())
     for frame, labels in zip(clip.frames(), clip.found, strict=True):
         doubts.see(frame, labels)
     signs = {

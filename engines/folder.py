@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 
 from trt_vos import formats
 from trt_vos.engines.manifest import (
+    DETECTOR_ROLES,
     FILE_NAME,
     FORMAT,
     MAX_BATCH,
@@ -68,30 +69,38 @@ def _check_windows(windows: Windows, grid: tuple[int, int]) -> None:
         raise Damaged("its sizes of window are wrong")
 
 
-def _check(manifest: Manifest, is_prompter: bool) -> None:
+def _check(manifest: Manifest, is_part: bool) -> None:
     """What the types alone do not say."""
     if any(x not in manifest.checksums or Path(x).name != x for x in files_of(manifest)):
         raise Damaged("its list of files is wrong")
     memory = manifest.memory
     if min(memory.frames, memory.gap) < 1 or not 0 <= memory.recent_frames <= memory.frames:
         raise Damaged("its memory settings are wrong")
-    networks = manifest.all_networks() if is_prompter else manifest.networks
+    networks = manifest.all_networks() if is_part else manifest.networks
     if not networks or any(min(x.height, x.width) < 1 for x in networks):
         raise Damaged("its input sizes are wrong")
     for network in manifest.all_networks():
-        roles = PROMPTER_ROLES if network is manifest.prompter else ROLES[manifest.family]
+        roles: Iterable[str] = (
+            PROMPTER_ROLES if network is manifest.prompter else ROLES[manifest.family]
+        )
+        if network is manifest.detector:
+            roles = DETECTOR_ROLES
         if missing := [role for role in roles if role not in network.stages]:
             raise Damaged(f"it has no stage {missing[0]}")
         if network.windows:
             _check_windows(network.windows, network.grid)
+    if manifest.detector:
+        chances = manifest.detector.stages["detect"].outputs.get("chances")
+        if not chances or chances.shape[1:] != [len(manifest.detector.classes)]:
+            raise Damaged("its detector's classes are wrong")
     if not 0 < manifest.batch <= MAX_BATCH:
         raise Damaged("its batch width is wrong")
     for stage in manifest.stages():
         _check_stage(stage)
 
 
-def read_manifest(folder: Path, *, is_prompter: bool = False) -> Manifest:
-    """`is_prompter` is for the cached folder that holds a prompter alone."""
+def read_manifest(folder: Path, *, is_part: bool = False) -> Manifest:
+    """`is_part` is for a cached folder that holds a prompter or a detector alone."""
     path = folder / FILE_NAME
     if not path.is_file():
         raise InputError(
@@ -100,7 +109,7 @@ def read_manifest(folder: Path, *, is_prompter: bool = False) -> Manifest:
         )
     with explaining_damage(path, "copy the folder again, or delete it and run `trt-vos build`"):
         manifest = formats.load(Manifest, path.read_bytes(), path, FORMAT)
-        _check(manifest, is_prompter)
+        _check(manifest, is_part)
     return manifest
 
 
@@ -113,10 +122,10 @@ def verify(folder: Path, manifest: Manifest, names: Iterable[str]) -> None:
             raise InputError(f"{path} is damaged (its checksum differs); {_REBUILD}")
 
 
-def sound_manifest(folder: Path, *, is_prompter: bool = False) -> Manifest | None:
+def sound_manifest(folder: Path, *, is_part: bool = False) -> Manifest | None:
     """The manifest of a folder whose files are all intact, or None."""
     try:
-        manifest = read_manifest(folder, is_prompter=is_prompter)
+        manifest = read_manifest(folder, is_part=is_part)
         verify(folder, manifest, files_of(manifest))
     except InputError:
         return None

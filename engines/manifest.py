@@ -9,6 +9,7 @@ FILE_NAME = "manifest.json"
 
 CHECKSUM = "checksum"  # the output of a stage that is finite only if all the others are
 MARGIN = "margin"  # the output that is near 0 when a discrete choice in the stage was a near tie
+DETECTIONS = ("chances", "boxes")  # the outputs of a detector, each with a row for each box
 SOURCE = "source"  # the key, in an ONNX node's metadata, of the PyTorch line behind it
 
 MAX_SIDE = 8192  # of a video frame
@@ -20,6 +21,7 @@ MAX_BATCH = 8  # the most of them
 
 # The stages that a network must have.
 PROMPTER_ROLES = ("resize", "encode", "click")
+DETECTOR_ROLES = ("detect",)
 _TRACKING_ROLES = ("resize", "encode", "reference", "propagate", "memorize", "merge")
 ROLES = {"aot": (*_TRACKING_ROLES, "shrink"), "sam2": (*_TRACKING_ROLES, "click")}
 
@@ -86,6 +88,7 @@ class Network:
     align_corners: bool  # in upsampling the logits
     reference: str | None = None  # samples of a PyTorch run, for `validate`
     windows: Windows | None = None  # None for AOT, and for SAM 2 in format 1
+    classes: list[str] = field(default_factory=list)  # a detector's, in the order of its output
 
     @property
     def grid(self) -> tuple[int, int]:
@@ -126,10 +129,11 @@ class Manifest:
     versions: dict[str, str] = field(default_factory=dict)
     recipe: str = ""  # a digest of the weights, the sizes and the memory settings
     checksums: dict[str, str] = field(default_factory=dict)
+    detector: Network | None = None
     format: int = FORMAT
 
     def all_networks(self) -> list[Network]:
-        return [*self.networks, *([self.prompter] if self.prompter else [])]
+        return [*self.networks, *filter(None, [self.prompter, self.detector])]
 
     def stages(self) -> Iterator[Stage]:
         for network in self.all_networks():

@@ -10,10 +10,12 @@ import onnx_ir as ir
 from trt_vos.engines.manifest import CHECKSUM, Memory, Network, Stage, Tensor
 from trt_vos.export import aot, glue, lowering, sam2
 from trt_vos.export.graphs import tidy
-from trt_vos.export.stages import Definition
+from trt_vos.export.padding import fold_padding_masks
+from trt_vos.export.stages import Definition, image_input
 from trt_vos.export.tracing import trace
 from trt_vos.model.aot.networks import AotNetwork
 from trt_vos.model.checkpoints import Model
+from trt_vos.model.detector import DetectorNetwork
 from trt_vos.model.sam2 import Sam2Network
 
 
@@ -24,6 +26,13 @@ class Plan:
     network: Network
     definitions: dict[str, Definition]
     glue: dict[str, glue.Glue]
+
+
+def _stage(name: str, definition: Definition) -> Stage:
+    outputs = definition.outputs | {CHECKSUM: Tensor([1], "float32")}
+    stage = Stage(name, definition.inputs, outputs, f"{name}.cpu.onnx", f"{name}.gpu.onnx")
+    stage.ranges, stage.bank_dims = definition.ranges, definition.bank_dims
+    return stage
 
 
 def plan(
@@ -59,14 +68,19 @@ def plan(
             stage = Stage(name, small[role].inputs, small[role].outputs, file, file)
             stage.ranges = small[role].ranges
         else:
-            definition = definitions[role]
-            outputs = definition.outputs | {CHECKSUM: Tensor([1], "float32")}
-            stage = Stage(name, definition.inputs, outputs, f"{name}.cpu.onnx", f"{name}.gpu.onnx")
-            stage.ranges, stage.bank_dims = definition.ranges, definition.bank_dims
+            stage = _stage(name, definitions[role])
         stages[role] = stage
     return Plan(
         Network(*size, resampling, stages, align_corners, windows=windows), definitions, small
     )
+
+
+def detector_plan(detector: DetectorNetwork) -> Plan:
+    height, width = detector.size
+    definition = Definition(detector, lambda x: detector(x["image"]), image_input(height, width))
+    stages = {"detect": _stage(f"detect-{height}x{width}", definition)}
+    network = Network(height, width, "antialiased", stages, False, classes=detector.classes)
+    return Plan(network, {"detect": definition}, {})
 
 
 def write(plan: Plan, role: str, folder: Path, precision: str) -> None:
@@ -78,6 +92,8 @@ def write(plan: Plan, role: str, folder: Path, precision: str) -> None:
     definition = plan.definitions[role]
     traced = trace(definition)
     tidy(traced)
+    if role == "detect":
+        fold_padding_masks(traced)
     ir.save(lowering.for_cpu(traced), folder / stage.cpu_graph)
     ir.save(lowering.for_gpu(traced, definition, precision), folder / stage.gpu_graph)
     if lowering.has_large_attention(traced, definition):

@@ -1,13 +1,24 @@
 """Finds a model's weights: the user's file or folder, or the published download."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from trt_vos.errors import InputError
 from trt_vos.model.variants import AotVariant, Variant
-from trt_vos.storage import cache_folder, whole_file
+from trt_vos.storage import cache_folder, digest, sha256, whole_file
 
 _SAFETENSORS = "model.safetensors"
 _SUFFIXES = (".safetensors", ".pt", ".pth")
+_DETECTOR_FILES = ("config.json", "preprocessor_config.json", _SAFETENSORS)
+
+
+@dataclass(frozen=True)
+class DetectorFiles:
+    source: str  # a Hugging Face id, or a folder's name
+    folder: Path
+
+    def checksum(self) -> str:
+        return digest([sha256(self.folder / name) for name in _DETECTOR_FILES])
 
 
 def local_weights(path: Path) -> Path:
@@ -80,3 +91,23 @@ def hub_weights(repository: str) -> Path:
         f"{repository} holds {len(found)} checkpoints{': ' * bool(found)}{', '.join(found[:5])}; "
         "download the one that you want, and pass it as --checkpoint"
     )
+
+
+def detector_files(source: str) -> DetectorFiles:
+    """Those of a `transformers` detector, in a folder or on Hugging Face."""
+    if (folder := Path(source)).is_dir():
+        if missing := [name for name in _DETECTOR_FILES if not (folder / name).is_file()]:
+            raise InputError(f"the detector {source} has no {missing[0]}")
+        return DetectorFiles(folder.resolve().name, folder)
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    try:
+        paths = [try_to_load_from_cache(source, name) for name in _DETECTOR_FILES]
+        if not all(isinstance(path, str) for path in paths):
+            paths = [hf_hub_download(source, name) for name in _DETECTOR_FILES]
+    except Exception as error:  # the library's errors, and those of its HTTP client
+        raise InputError(
+            f"cannot download the detector {source} from Hugging Face ({type(error).__name__}); "
+            f"check the id, or pass --detector a folder with {', '.join(_DETECTOR_FILES)}"
+        ) from error
+    return DetectorFiles(source, Path(str(paths[0])).parent)

@@ -138,6 +138,7 @@ _ROWS: list[Variant] = [
 VARIANTS = {row.name: row for row in _ROWS}
 _BY_SOURCE = {row.source: row for row in _ROWS if isinstance(row, Sam2Variant)}
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.pt)(?<!\.pth)(?<!\.safetensors)")
+DETECTOR = "facebook/detr-resnet-50"
 DEFAULT = "sam2.1-tiny"
 SIDE_LIMITS = (64, 2049)
 

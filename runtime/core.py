@@ -4,7 +4,7 @@ A frame goes through `predict`, any number of `preview`s, and `commit`. Only the
 is remembered.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -12,11 +12,13 @@ import numpy as np
 
 from trt_vos.engines.manifest import MAX_SIDE
 from trt_vos.errors import Damaged, InputError, TrtVosError
+from trt_vos.runtime.codes import Codes
+from trt_vos.runtime.detector import LEAST_SCORE, Detection, Detector
 from trt_vos.runtime.encoder import Encoder
 from trt_vos.runtime.engine import Engine, check_frame_size, check_takes_clicks
 from trt_vos.runtime.families.contract import Prediction
-from trt_vos.runtime.labels import MAX_ID, GpuFrame
-from trt_vos.runtime.marks import Mark, Marks
+from trt_vos.runtime.labels import MAX_ID, MOST_OBJECTS, GpuFrame
+from trt_vos.runtime.marks import Corners, Mark, Marks
 from trt_vos.runtime.masks import Masks
 from trt_vos.runtime.mattes import log_odds
 from trt_vos.runtime.pipeline import Pipeline
@@ -24,6 +26,7 @@ from trt_vos.runtime.prompter import Prompter
 from trt_vos.runtime.region import Region
 from trt_vos.runtime.stacking import Stacking, paste
 from trt_vos.runtime.state import Header, ObjectMemory, State
+from trt_vos.runtime.subjects import subjects
 from trt_vos.runtime.workspace import Workspace
 
 
@@ -42,6 +45,7 @@ class Core:
             raise
         self._family = self._pipeline.family
         self._prompter: Prompter | None = None
+        self._detector: Detector | None = None
         self._steps = 0
         self._stacking = Stacking()
         self._is_broken = False
@@ -104,10 +108,10 @@ class Core:
 
     def _merge(self) -> None:
         merger, count = self._pipeline.merger, max(map(self._depth, self.ids), default=0) + 1
-        self._layers = []
+        self._layers, codes = [], Codes(self.ids)
         for depth in range(count):
             members = [x for x in self._predictions if self._depth(max(x.ids)) == depth]
-            merger.merge(members)
+            merger.merge(members, codes)
             layer = self._device.download(merger.labels) if members else None
             self._layers.append(np.zeros(self.size, np.uint8) if layer is None else layer)
 
@@ -124,7 +128,7 @@ class Core:
                 for channel, object_id in enumerate(prediction.ids)
                 if object_id > 0 and prediction.confidence is not None
             }
-            layers = [layer.copy() for layer in self._layers]
+            layers = list(map(Codes(self.ids).decoded, self._layers))
             self._tracked = Masks(layers, {x: self._depth(x) for x in self.ids}, confidence)
         return self._tracked
 
@@ -174,7 +178,8 @@ class Core:
         # A tracked frame joins the memory while the caller is busy with its masks.
         with self._changing_memory():
             if masks.marked:
-                self._device.upload(self._pipeline.merger.labels, masks.labels)
+                coded = Codes(masks.depths).encoded(masks.labels)
+                self._device.upload(self._pipeline.merger.labels, coded)
                 self._family.prompt(self._steps, masks)
             else:
                 self._family.memorize(self._steps)
@@ -198,14 +203,38 @@ class Core:
         self._family.remove(object_id)
         self._stacking = self._stacking.without(object_id)
 
-    def find_objects(self, rgb: np.ndarray, most: int, key: Hashable = None) -> np.ndarray:
-        """Labels 1, 2, ... for a frame's most prominent objects. It comes before `predict`."""
+    def detect(
+        self, rgb: np.ndarray, classes: Collection[str], least_score: float
+    ) -> list[Detection]:
+        self._enter()
+        self._wait()
+        if self._detector is None:
+            assert self.engine.manifest.detector is not None
+            self._detector = Detector(self._workspace, self.engine.manifest.detector)
+        return self._detector.detect(rgb, classes, least_score)
+
+    def boxed(self, box: Corners) -> np.ndarray:
+        """The mask of what is in a box, on the frame at hand."""
+        return self._ready_prompter().mask(Mark(1, box=box))
+
+    def find_objects(
+        self, rgb: np.ndarray, most: int, key: Hashable = None, *, uses_detector: bool = True
+    ) -> tuple[np.ndarray, dict[int, str]]:
+        """Labels 1, 2, ... for a frame's main objects, with their classes if the detector found
+        them. It comes before `predict`.
+        """
         from trt_vos.runtime import discovery
 
-        if not 0 < most < MAX_ID:
-            raise InputError(f"max_objects must be from 1 to {MAX_ID - 1}")
+        if not 0 < most < MOST_OBJECTS:
+            raise InputError(f"max_objects must be from 1 to {MOST_OBJECTS - 1}")
         self._take(rgb, key)
-        return discovery.find_objects(self._ready_prompter(), rgb, most)
+        if uses_detector and self.engine.manifest.detector:
+            labels, classes = subjects(
+                self.detect(rgb, (), LEAST_SCORE), self.size, most, self.boxed
+            )
+            if classes:
+                return labels, classes
+        return discovery.find_objects(self._ready_prompter(), rgb, most), {}
 
     def snapshot(self) -> State:
         self._enter()

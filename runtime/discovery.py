@@ -1,4 +1,4 @@
-"""Finds a frame's most prominent objects, by clicking all over it and ranking what comes back."""
+"""Finds prominent objects of no known class, by clicking all over a frame and ranking the masks."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,12 +9,12 @@ from PIL import Image, ImageFilter
 from trt_vos.runtime.marks import Mark
 from trt_vos.runtime.mattes import upsample
 from trt_vos.runtime.prompter import Prompter, stability
+from trt_vos.runtime.subjects import LEAST_SHARE, prominence
 
 _CLICKS = 80
 _LEAST_QUALITY, _LEAST_STABILITY = 0.7, 0.8
 _LEAST_AREA, _MOST_AREA = 0.002, 0.6  # shares of the frame
 _MOST_BORDER = 0.2  # of an outline on the frame's edge; sky, floor and walls have more
-_LEAST_SHARE = 0.4  # of the best prominence
 
 
 @dataclass
@@ -43,13 +43,8 @@ def _prominence(mask: np.ndarray, colours: np.ndarray) -> float:
     for others in (_grown(mask, len(mask) // 16) & ~mask, ~mask):
         outside = np.bincount(colours[others], minlength=512) / others.sum()
         contrast *= 1 - np.minimum(inside, outside).sum()
-    offset = np.hypot(rows.mean() / mask.shape[0] - 0.5, columns.mean() / mask.shape[1] - 0.5)
-    return float(
-        mask.mean() ** 0.5
-        * contrast
-        * np.exp(-((offset / 0.4) ** 2))
-        * 0.6 ** np.count_nonzero(contacts)
-    )
+    centre = columns.mean() / mask.shape[1], rows.mean() / mask.shape[0]
+    return float(prominence(mask.mean(), *centre) * contrast * 0.6 ** np.count_nonzero(contacts))
 
 
 def _clicks() -> np.ndarray:
@@ -77,7 +72,7 @@ def find_objects(prompter: Prompter, rgb: np.ndarray, most: int) -> np.ndarray:
     labels = np.zeros(prompter.size, np.uint8)
     taken: list[np.ndarray] = []
     for found in ranked:
-        if len(taken) == most or found.prominence <= _LEAST_SHARE * ranked[0].prominence:
+        if len(taken) == most or found.prominence <= LEAST_SHARE * ranked[0].prominence:
             break
         mask = found.logits > 0
         if all((mask & other).sum() < 0.3 * min(mask.sum(), other.sum()) for other in taken):

@@ -1,5 +1,6 @@
 """Signs of a wrong mask that the model's own confidence misses: cuts, and jumps in area."""
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 from fractions import Fraction
 
@@ -42,19 +43,19 @@ class CutFinder:
 class Doubts:
     """Watches a result's frames, in order. `marked_on` gives the ids marked on a frame."""
 
-    def __init__(self, ids: Collection[int], marked_on: Callable[[int], Collection[int]]) -> None:
+    def __init__(self, marked_on: Callable[[int], Collection[int]]) -> None:
         self.cuts: list[int] = []  # the first frame of each new shot
-        self.jumps: dict[int, Ranges] = {x: [] for x in ids}
+        self.jumps: dict[int, Ranges] = defaultdict(list)
         self._marked_on, self._finder = marked_on, CutFinder()
-        self._last_areas: np.ndarray | None = None
+        self._last_areas: Counter[int] | None = None
 
     def see(self, frame: Frame, labels: np.ndarray) -> None:
         if self._finder.starts_shot(frame.rgb):
             self.cuts.append(frame.index)
         pixels, marked = areas(labels), self._marked_on(frame.index)
         if self._last_areas is not None:
-            for object_id, jumps in self.jumps.items():
+            for object_id in {*pixels, *self._last_areas}:
                 smaller, larger = sorted((pixels[object_id], self._last_areas[object_id]))
                 if larger > _JUMP * smaller and object_id not in marked:
-                    include(jumps, frame.index)
+                    include(self.jumps[object_id], frame.index)
         self._last_areas = pixels

@@ -1,5 +1,7 @@
 """What a frame and a label map must be, for the API and for files alike."""
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +13,10 @@ from trt_vos.errors import InputError
 if TYPE_CHECKING:
     from PIL import Image
 
-MAX_ID = VOID = 255
+VOID = 255
+MAX_ID = 65534  # 65535 is void in masks of 16 bits
+MOST_OBJECTS = 255  # that are tracked at one time
+UNCLASSED = "object"  # stands in where an object needs a class and has none
 _DLPACK_HOST = 1
 _DEFAULT_STREAM = 1  # CUDA's handle for it
 Picture = Any  # a NumPy array, a PIL image, or any array with DLPack
@@ -73,15 +78,25 @@ def as_any_frame(picture: Picture) -> np.ndarray | GpuFrame:
     return GpuFrame(picture, layout["data"][0], (height, width, 3), stream)
 
 
-def areas(labels: np.ndarray) -> np.ndarray:
+def label_type(ids: Iterable[int]) -> type[np.uint8 | np.uint16]:
+    return np.uint8 if max(ids, default=0) <= np.iinfo(np.uint8).max else np.uint16
+
+
+def compact(labels: np.ndarray) -> np.ndarray:
+    """In 8 bits if its ids allow it, and else in 16."""
+    return labels if labels.dtype == np.uint8 else labels.astype(label_type([labels.max()]))
+
+
+def areas(labels: np.ndarray) -> Counter[int]:
     """The pixels of each id. Counting runs is several times faster than counting pixels."""
     flat = labels.ravel()
     starts = np.flatnonzero(np.r_[True, flat[1:] != flat[:-1]])
-    return np.bincount(flat[starts], np.diff(starts, append=flat.size), MAX_ID + 1).astype(np.int64)
+    pixels = np.bincount(flat[starts], np.diff(starts, append=flat.size))
+    return Counter({x: int(pixels[x]) for x in np.flatnonzero(pixels).tolist() if x})
 
 
 def ids_in(labels: np.ndarray) -> list[int]:
-    return (np.flatnonzero(areas(labels)[1:]) + 1).tolist()
+    return list(areas(labels))
 
 
 def without_void(labels: np.ndarray) -> np.ndarray:
@@ -97,4 +112,4 @@ def as_labels(mask: Picture, size: tuple[int, ...]) -> np.ndarray:
         raise InputError(f"a mask must hold booleans or integer ids from 0 to {MAX_ID}")
     if not mask.any():
         raise InputError("the mask is empty; mark an object, or pass no mask")
-    return mask.astype(np.uint8)
+    return mask.astype(label_type([mask.max()]))

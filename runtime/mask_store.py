@@ -25,12 +25,12 @@ class MaskStore:
     def put(self, route: Route, index: int, masks: Masks) -> None:
         if not self.has(route, index):
             self._lineages.pop(index, None)
-            layers = [zlib.compress(layer.tobytes(), 1) for layer in masks.layers]
+            layers = [(zlib.compress(x.tobytes(), 1), x.dtype) for x in masks.layers]
             content = pickle.dumps((layers, replace(masks, layers=[])))
             (self._folder / f"{index}.masks").write_bytes(content)
             self._lineages[index] = route.lineage(index)
 
     def get(self, index: int) -> Masks:
         packed, masks = pickle.loads((self._folder / f"{index}.masks").read_bytes())
-        layers = (np.frombuffer(bytearray(zlib.decompress(x)), np.uint8) for x in packed)
+        layers = (np.frombuffer(bytearray(zlib.decompress(x)), dtype) for x, dtype in packed)
         return replace(masks, layers=[layer.reshape(self._size) for layer in layers])

@@ -1,6 +1,7 @@
 """The masks of all objects on one frame, where objects may overlap."""
 
 import functools
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -8,19 +9,21 @@ import numpy as np
 
 from trt_vos.runtime.labels import areas
 from trt_vos.runtime.mattes import soft_mask
+from trt_vos.runtime.region import Region
 
 
 @dataclass(frozen=True, eq=False)
 class Masks:
     """A mask is made only when asked for. Objects in one layer exclude each other."""
 
-    layers: Sequence[np.ndarray]  # label maps, uint8 [H, W], from back to front
+    layers: Sequence[np.ndarray]  # label maps [H, W] of 8 or 16 bits, from back to front
     depths: Mapping[int, int] = field(default_factory=dict)  # the layer of each tracked object
     confidence: Mapping[int, float] = field(default_factory=dict)
     marked: Sequence[int] = ()  # the objects whose masks come from marks
     warnings: Sequence[str] = ()
     odds: Mapping[int, np.ndarray] = field(default_factory=dict)  # coarse, for soft masks
     align_corners: bool = False
+    classes: Mapping[int, str] = field(default_factory=dict)  # of the objects that were detected
 
     @functools.cached_property
     def labels(self) -> np.ndarray:
@@ -43,6 +46,11 @@ class Masks:
         odds = {x: values for x, values in self.odds.items() if self.depths[x] == depth}
         return soft_mask(object_id, self._layer(object_id), odds, self.align_corners)
 
-    def areas(self) -> np.ndarray:
+    def areas(self) -> Counter[int]:
         """The pixels of each object's whole mask, by id."""
-        return functools.reduce(np.add, map(areas, self.layers))
+        return sum(map(areas, self.layers), Counter())
+
+    def areas_in(self, region: Region) -> Counter[int]:
+        """The pixels that each object shares with a region."""
+        layers = self.layers if region.area else ()
+        return sum((areas(region.pixels(layer)) for layer in layers), Counter())

@@ -6,6 +6,7 @@ import numpy as np
 
 from trt_vos.engines.manifest import OBJECTS, Stage
 from trt_vos.runtime.backends.contract import Buffer
+from trt_vos.runtime.codes import Codes
 from trt_vos.runtime.families.contract import Prediction
 from trt_vos.runtime.workspace import Call, Workspace
 
@@ -52,13 +53,15 @@ class Merger:
             self._calls[key] = self._workspace.bind(self._stage, given, objects=logits.shape[0])
         return self._calls[key]
 
-    def merge(self, predictions: Sequence[Prediction]) -> None:
+    def merge(self, predictions: Sequence[Prediction], codes: Codes) -> None:
         """Queue the merge. Where the stage gives a confidence, its prediction gets it."""
         device, starts = self._workspace.device, range(0, len(predictions), self._batch)
         for number, start in enumerate(starts):
             members = predictions[start : start + self._batch]
             call = self._call(self._logits(members), number % 2)
-            device.upload(call["ids"], np.concatenate([x.ids for x in members]))
+            device.upload(
+                call["ids"], np.array([codes.of(x) for each in members for x in each.ids])
+            )
             device.upload(call["place"], np.array([number == 0, len(starts) == 1]))
             call.run()
             if "confidence" in call.buffers:

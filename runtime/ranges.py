@@ -28,3 +28,10 @@ def joined(ranges: Iterable[tuple[int, int]]) -> Ranges:
         else:
             result.append((first, last))
     return result
+
+
+def gaps(ranges: Ranges, frames: range) -> Ranges:
+    """Those of `frames` that are in none of the ranges."""
+    firsts = [frames.start, *(last + 1 for _, last in ranges)]
+    lasts = [*(first - 1 for first, _ in ranges), frames.stop - 1]
+    return within(list(zip(firsts, lasts, strict=True)), frames)

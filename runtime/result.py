@@ -1,9 +1,13 @@
 """What the API gives for a frame."""
 
 import functools
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from trt_vos.errors import InputError
+from trt_vos.runtime.labels import UNCLASSED
 from trt_vos.runtime.masks import Masks
 from trt_vos.runtime.media.sources.contract import Frame
 from trt_vos.runtime.region import Box, box_of
@@ -15,6 +19,7 @@ class ObjectResult:
     def __init__(self, object_id: int, masks: Masks) -> None:
         self.id, self._masks = object_id, masks
         self.confidence = masks.confidence[object_id]
+        self.class_name = masks.classes.get(object_id)  # where the detector found it
 
     def __repr__(self) -> str:
         return f"ObjectResult(id={self.id}, box={self.box}, confidence={self.confidence:.2f})"
@@ -49,12 +54,34 @@ class ObjectResult:
 
 
 class FrameResult:
-    def __init__(self, frame: Frame, masks: Masks) -> None:
+    def __init__(self, frame: Frame, masks: Masks, classes: Sequence[str] = ()) -> None:
+        self._classes = classes
         self.index, self.name, self.time = frame.index, frame.name, float(frame.time)
         self.rgb = frame.rgb
-        self.labels = masks.labels  # uint8 [H, W]: the frontmost object at each pixel
+        self.labels = masks.labels  # [H, W]: the frontmost object; uint16 with ids above 255
         self.objects = {x: ObjectResult(x, masks) for x in sorted(masks.confidence)}
         self.warnings = list(masks.warnings)
 
     def __repr__(self) -> str:
         return f"FrameResult(index={self.index}, name={self.name!r}, objects={list(self.objects)})"
+
+    def to_detections(self) -> Any:
+        """The objects that show, as supervision's `Detections`, with their ids as `tracker_id`.
+
+        `class_id` counts the detector's classes from 0. Marked objects have the next number.
+        """
+        try:
+            import supervision
+        except ModuleNotFoundError as error:
+            raise InputError("to_detections() needs `pip install supervision`") from error
+        shown = [x for x in self.objects.values() if x.area]
+        classes = [*self._classes, UNCLASSED]
+        names = [x.class_name or UNCLASSED for x in shown]
+        return supervision.Detections(
+            xyxy=np.array([x.box for x in shown], np.float32).reshape(-1, 4),
+            mask=np.array([x.mask for x in shown], bool).reshape(-1, *self.labels.shape),
+            confidence=np.array([x.confidence for x in shown], np.float32),
+            class_id=np.array([classes.index(name) for name in names], int),
+            tracker_id=np.array([x.id for x in shown], int),
+            data={"class_name": np.array(names, str)},
+        )

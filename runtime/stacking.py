@@ -1,6 +1,7 @@
 """Which objects lie in front of which, and how new masks join those that were tracked."""
 
 import functools
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
@@ -9,7 +10,7 @@ from itertools import combinations
 import numpy as np
 
 from trt_vos.errors import InputError
-from trt_vos.runtime.labels import MAX_ID, areas
+from trt_vos.runtime.labels import MOST_OBJECTS, areas, label_type
 from trt_vos.runtime.masks import Masks
 from trt_vos.runtime.region import Region
 
@@ -72,14 +73,13 @@ def _overlaps(tracked: Masks, regions: Mapping[int, Region]) -> Iterator[_Overla
             sizes = {x: regions[x].area for x in (first, second)}
             yield from _overlap(sizes, regions[first].shared_area(regions[second]), _MARKED_OVERLAP)
     others = sorted(tracked.depths.keys() - regions.keys())
-    pixels = tracked.areas() if new and others else None
+    pixels = tracked.areas() if new and others else Counter()
     for object_id in sorted(new) if others else ():
         region = regions[object_id]
-        shared = sum(np.bincount(region.pixels(x), minlength=MAX_ID + 1) for x in tracked.layers)
-        assert pixels is not None and isinstance(shared, np.ndarray)
+        shared = tracked.areas_in(region)
         for other in others:
-            sizes = {object_id: region.area, other: int(pixels[other])}
-            yield from _overlap(sizes, int(shared[other]), _TRACKED_OVERLAP)
+            sizes = {object_id: region.area, other: pixels[other]}
+            yield from _overlap(sizes, shared[other], _TRACKED_OVERLAP)
 
 
 def _layers_without(
@@ -88,7 +88,7 @@ def _layers_without(
     layers = []
     for depth in range(max(depths.values()) + 1):
         kept = [x for x in tracked.depths if depths[x] == depth and x not in left_out]
-        table = np.zeros(MAX_ID + 1, np.uint8)
+        table = np.zeros(max(depths) + 1, label_type(depths))
         table[kept] = kept
         layers.append(Masks([table[layer] for layer in tracked.layers]).labels)
     return layers
@@ -105,6 +105,8 @@ def paste(
     for overlap in overlaps:
         stacking = stacking.adding(overlap.front, overlap.back)
     depths = {x: stacking.depth(x) for x in sorted({*tracked.depths, *regions})}
+    if len(depths) > MOST_OBJECTS:
+        raise InputError(f"at most {MOST_OBJECTS} objects can be tracked at one time; remove some")
     layers = _layers_without(tracked, depths, regions)
     for object_id in sorted(regions, key=lambda x: (x in drawn, -regions[x].area)):
         regions[object_id].paint(layers[depths[object_id]], object_id)

@@ -36,6 +36,17 @@ class GroupMemory:
 
 
 @dataclass
+class Roster:
+    """Of a search by class."""
+
+    frames: int = 0  # since it began
+    next_id: int = 1
+    marked: list[int] = field(default_factory=list)  # ids from that one on that the user has taken
+    classes: dict[int, str] = field(default_factory=dict)  # of the found objects that are tracked
+    unseen: dict[int, int] = field(default_factory=dict)  # the frames since each last showed
+
+
+@dataclass
 class Header:
     model: str
     recipe: str
@@ -45,6 +56,7 @@ class Header:
     notes: dict[str, Any] = field(default_factory=dict)
     in_front: list[tuple[int, int]] = field(default_factory=list)  # an object, and one behind it
     memory_settings: Memory | None = None
+    roster: Roster | None = None
     format: int = FORMAT
 
 

@@ -97,7 +97,8 @@ class Tracker:
         """Track into the next frame, uint8 [H, W, 3], and return its labels, uint8 [H, W].
 
         Each id in `mask` [H, W] or in `prompts` is added or corrected. The other objects keep
-        their memory, and their pixels outside the new masks. Bad input changes nothing.
+        their memory, and their pixels outside the new masks. Bad input changes nothing. While an
+        id above 255 is tracked, the labels are uint16.
         """
         self._check_open()
         frame = as_any_frame(rgb)
@@ -132,7 +133,7 @@ class Tracker:
         self._check_open()
         frame = as_frame(rgb)
         with self._core_for(*frame.shape[:2]) as core:
-            return core.find_objects(frame, max_objects)
+            return core.find_objects(frame, max_objects)[0]
 
     def soft_masks(self) -> dict[int, np.ndarray]:
         """Each object's opacity on the last frame, uint8 [H, W]."""

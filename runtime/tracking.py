@@ -17,6 +17,7 @@ from trt_vos.runtime.media.sources.live import Live
 from trt_vos.runtime.media.sources.opening import Clip, open_source
 from trt_vos.runtime.result import FrameResult
 from trt_vos.runtime.route import Route
+from trt_vos.runtime.search import EVERY, Search, known_classes
 from trt_vos.runtime.walker import Tracked, Walker
 from trt_vos.storage import scratch_folder
 
@@ -37,20 +38,23 @@ def _in_order(walker: Walker, source: Source, route: Route) -> Tracked:
     yield from walker.walk(route, route.origin, None)
 
 
-def _results(engine: Engine, source: Source, route: Route) -> Generator[FrameResult, None, None]:
-    last = -1
+def _results(
+    engine: Engine, source: Source, route: Route, search: Search | None
+) -> Generator[FrameResult, None, None]:
+    last, detector = -1, engine.manifest.detector
+    classes = detector.classes if search and detector else ()
     with closing(source), closing(Core(engine, source.size)) as core:
-        with closing(_in_order(Walker(core, source), source, route)) as tracked:
+        with closing(_in_order(Walker(core, source, search=search), source, route)) as tracked:
             for frame, masks in tracked:
                 for warning in masks.warnings:
                     _log.warning("frame %s: %s", frame.name, warning)
                 last = frame.index
-                yield FrameResult(frame, masks)
+                yield FrameResult(frame, masks, classes)
         if source.problem:
             _log.warning("%s", source.problem)
     if last < (route.first_start or 0):
         raise InputError(f"the video ends before frame {route.first_start}, the first marked")
-    if last < max(route.checksums):
+    if last < max(route.checksums, default=0):
         _log.warning("the video ended before the prompts of frame %d", max(route.checksums))
 
 
@@ -84,21 +88,30 @@ def track(
     forward_only: bool = False,
     latest: bool = False,
     void: bool = True,
+    detect: str | Sequence[str] | None = None,
+    detect_every: int = EVERY,
 ) -> Generator[FrameResult, None, None]:
     """Every frame's masks, in the order of the frames. Leave the loop to cancel.
 
     `mask`, which is a label map or a mask file, and a list of `prompts` are on `frame`; a mapping
     gives prompts by frame. With `latest`, a live source drops frames that tracking is too slow for.
+    `detect` names classes, whose objects are looked for from frame 0 on, every so many frames.
     """
     loaded = as_engine(engine, backend)
+    if not isinstance(detect_every, int) or detect_every < 1:
+        raise InputError(f"detect_every must be a number of frames from 1, not {detect_every!r}")
+    search = (
+        None if detect is None else Search(known_classes(loaded.manifest, detect), detect_every)
+    )
     with ExitStack() as owned:
         source = owned.enter_context(closing(open_source(video, loaded.gpu)))
-        route = Route(_marks(source, frame, mask, prompts, void), 0, forward_only or source.is_live)
-        if route.first_start is None:
+        forward_only = forward_only or source.is_live or search is not None
+        route = Route(_marks(source, frame, mask, prompts, void), 0, forward_only)
+        if route.first_start is None and not search:
             raise InputError("no object is marked; give a mask, a box or a positive point")
         if latest and not isinstance(source, Live):
             raise InputError("only a camera, a stream or an iterator can drop to its latest frame")
         if latest and isinstance(source, Live):
             source.drop_late_frames(kept=route.checksums)
         owned.pop_all()
-    return _results(loaded, source, route)
+    return _results(loaded, source, route, search)

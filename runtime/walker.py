@@ -8,14 +8,20 @@ import time
 import zlib
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING
 
 from trt_vos.errors import InputError, explaining_damage
 from trt_vos.runtime.core import Core, blank_state, check_fits
 from trt_vos.runtime.masks import Masks
 from trt_vos.runtime.media.sources.contract import Frame, Source
 from trt_vos.runtime.route import Route
+from trt_vos.runtime.search import Search
 from trt_vos.runtime.snapshots import Snapshot, Snapshots
+from trt_vos.runtime.state import Roster, State
 from trt_vos.runtime.state_file import read_state
+
+if TYPE_CHECKING:
+    from trt_vos.runtime.scout import Scout
 
 _log = logging.getLogger(__name__)
 _LEAST_SPACING, _MOST_SPACING = 10, 100  # frames between snapshots
@@ -41,7 +47,10 @@ def _place(route: Route, index: int | None) -> _Place:
 
 
 class Walker:
-    """A snapshot is also due after `save_seconds` of tracking. `on_save` is called after each."""
+    """A snapshot is also due after `save_seconds` of tracking. `on_save` is called after each.
+
+    With a `search`, routes must lead only forward.
+    """
 
     def __init__(
         self,
@@ -49,15 +58,26 @@ class Walker:
         source: Source,
         snapshots: Snapshots | None = None,
         *,
+        search: Search | None = None,
         is_soft: bool = True,
         save_seconds: float = 60,
         on_save: Callable[[], None] = lambda: None,
     ) -> None:
         self._core, self._source, self._snapshots = core, source, snapshots
         self._is_soft, self._save_seconds, self._on_save = is_soft, save_seconds, on_save
+        self._scout: Scout | None = None
+        if search:
+            from trt_vos.runtime import scout  # SciPy takes a while to import
+
+            self._scout = scout.Scout(core, search)
         self._place = _BLANK
         self._predicted: object = None  # names the frame that awaits its commit
         self._unsaved_frames, self._unsaved_seconds = 0, 0.0
+
+    def _take_up(self, state: State) -> None:
+        self._core.restore(state)
+        if self._scout:
+            self._scout.roster = state.header.roster or Roster()
 
     def _restore(self, snapshot: Snapshot) -> bool:
         self._place = _UNKNOWN
@@ -65,7 +85,7 @@ class Walker:
             with explaining_damage(snapshot.path, "it is dropped"):
                 state = read_state(snapshot.path)
                 check_fits(self._core.engine, state.header, snapshot.path)
-                self._core.restore(state)
+                self._take_up(state)
         except InputError as error:
             _log.warning("%s, so tracking restarts from an earlier frame", error)
             return False
@@ -91,7 +111,7 @@ class Walker:
         if is_on_the_way:
             return here
         if self._place != _BLANK:
-            self._core.restore(blank_state(self._core.engine))
+            self._take_up(blank_state(self._core.engine))
             self._arrive(_BLANK)
         return None
 
@@ -118,7 +138,10 @@ class Walker:
         self._predict(route, frame, is_previewed=False)
         self._place, self._predicted = _UNKNOWN, None
         with _naming(frame):
-            masks = self._finished(self._core.commit(route.marks_on(frame.index)))
+            marks, scout = route.marks_on(frame.index), self._scout
+            masks = self._finished(
+                scout.commit(frame.rgb, marks) if scout else self._core.commit(marks)
+            )
         self._place = _place(route, frame.index)
         self._unsaved_frames += 1
         self._unsaved_seconds += time.monotonic() - began
@@ -128,7 +151,9 @@ class Walker:
         """Keep a snapshot of the frame that was tracked last."""
         index = self._place[0]
         if self._snapshots and self._unsaved_frames and self._place == _place(route, index):
-            self._snapshots.save(route, index, self._core.snapshot())
+            state = self._core.snapshot()
+            state.header.roster = self._scout.roster if self._scout else None
+            self._snapshots.save(route, index, state)
             self._unsaved_frames, self._unsaved_seconds = 0, 0.0
             self._on_save()
 
@@ -186,4 +211,7 @@ class Walker:
             raise InputError(f"the video ends before frame {route.origin}, the first marked")
         self._predict(route, frame, is_previewed=True)
         with _naming(frame):
-            return self._finished(self._core.preview(route.marks_on(frame.index)))
+            marks, scout = route.marks_on(frame.index), self._scout
+            return self._finished(
+                scout.preview(frame.rgb, marks) if scout else self._core.preview(marks)
+            )

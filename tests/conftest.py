@@ -52,11 +52,12 @@ class Builds:
                 references.save_checkpoint(model, path)
         return path
 
-    def folder(self, name, *arguments):
+    def folder(self, name, *arguments, detector=False):
         if name not in self._ready:
             from trt_vos.jobs import exporting
 
             out = self.root / name
+            arguments += () if detector else ("--no-detector",)
             with FileLock(f"{out}.test-lock"), pytest.MonkeyPatch.context() as patch:
                 patch.setattr(exporting, "_PROMPTER_SIZE", (256, 256))
                 patch.setenv("TRT_VOS_CACHE", str(self.root / "cache"))
@@ -83,13 +84,19 @@ def colours(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def detecting(tmp_path_factory):
+    """Like `colours`, with a detector."""
+    return colour_engine.write(tmp_path_factory.mktemp("detecting"), detector=True)
+
+
+@pytest.fixture(scope="session")
 def sam2(builds):
     return builds.folder("sam2-small-input", "--size", "256x256")
 
 
 @pytest.fixture(scope="session")
 def sam2_default(builds):
-    return builds.folder("sam2-default")
+    return builds.folder("sam2-default", detector=True)
 
 
 @pytest.fixture(scope="session")

@@ -138,5 +138,5 @@ def test_make_installs_the_wheels_that_the_driver_takes(version, extras, tmp_pat
     stand_in.chmod(0o755)
     path = {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
     commands = run("make", "--dry-run", "--always-make", "engines", cwd=ROOT, env=path).stdout
-    assert f"'.[build,openvino,{extras}]'" in commands
+    assert f"'.[build,exr,openvino,{extras}]'" in commands
     assert ("cuda-bindings==12" in commands) == version.startswith("12")

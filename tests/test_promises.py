@@ -15,13 +15,14 @@ from trt_vos.runtime.state_file import read_state
 
 STORED = Path(__file__).parent / "formats/1"
 TRACKING = "mask-kind no-void max-objects forward-only mattes cutouts coco no-overlay"
-TRACKING += " backend device no-cuda-graphs snapshots"
+TRACKING += " backend device no-cuda-graphs snapshots detect detect-every detect-score"
 FLAGS = {
     "build": "model checkpoint size preset precision target no-plugins memory-gap memory-frames "
-    "random-weights no-prompter from out list-models device max-side",
+    "random-weights no-prompter from out list-models device max-side detector no-detector",
     "infer": "engine video mask point negative-point box prompts frame start end out overwrite "
-    f"resume update preview latest {TRACKING}",
+    f"resume update preview latest polygon {TRACKING}",
     "batch": f"engine out split workers ray overwrite update {TRACKING}",
+    "export": "to out objects classes grow feather soft blur fps video accept-changed overwrite",
     "validate": "engine video mask frames checkpoint device no-cuda-graphs",
     "eval": "pred truth engine backend device split partial all-frames",
     "bench": "engine video mask objects video-size frames warmup no-baseline checkpoint backend "
@@ -33,7 +34,7 @@ FLAGS = {
 PARAMETERS = {
     "Engine": "folder backend device threads cuda_graphs",
     "Prompt": "id points negative_points box absent",
-    "track": "video engine mask prompts frame backend forward_only latest void",
+    "track": "video engine mask prompts frame backend forward_only latest void detect detect_every",
     "Session": "engine clip backend forward_only void",
     "Session.mark": "self frame prompts mask correction",
     "Session.remove": "self frame object_id",

@@ -20,6 +20,7 @@ _COMMANDS = {
     "build": ("export a model and build its engines", "build"),
     "infer": ("track objects through a video", None),
     "batch": ("track many clips, on every GPU or on a Ray cluster", "ray"),
+    "export": ("turn a result into a video with alpha, EXR frames or a data set", "exr"),
     "validate": ("check an engine folder against its references", "tools"),
     "eval": ("score masks against the truth", "tools"),
     "bench": ("measure time and memory", "tools"),

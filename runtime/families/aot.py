@@ -8,6 +8,7 @@ from trt_vos.engines.manifest import CHECKSUM, Memory, Network
 from trt_vos.errors import Damaged
 from trt_vos.runtime.backends.contract import Buffer
 from trt_vos.runtime.bank import Bank, Entry
+from trt_vos.runtime.codes import Codes
 from trt_vos.runtime.families.contract import Parts, Prediction
 from trt_vos.runtime.masks import Masks
 from trt_vos.runtime.state import GroupMemory
@@ -50,9 +51,9 @@ class _Group:
         ids = [self.objects.get(slot, 0) if slot in known else -1 for slot in _SLOTS]
         return Prediction(self._propagate["logits"], [0, *ids])
 
-    def remember(self, frame: int, prompted: bool) -> None:
+    def remember(self, frame: int, codes: Codes, prompted: bool) -> None:
         slot_of = np.zeros(256, np.int32)
-        slot_of[list(self.objects.values())] = list(self.objects)
+        slot_of[[codes.of(x) for x in self.objects.values()]] = list(self.objects)
         self._device.upload(self._shrink["slot_of"], slot_of)
         self._shrink.run()
         (self._reference if prompted else self._memorize).run()
@@ -92,7 +93,7 @@ class AotFamily:
 
     def memorize(self, frame: int) -> None:
         for group in self._active:
-            group.remember(frame, prompted=False)
+            group.remember(frame, Codes(self.ids), prompted=False)
 
     def _free_slot(self) -> tuple[_Group, int]:
         # Filling the groups in use first keeps the calls for each frame few. It also gives them
@@ -110,7 +111,7 @@ class AotFamily:
             group, slot = self._free_slot()
             group.objects[slot] = object_id
         for group in self._active:
-            group.remember(frame, prompted=True)
+            group.remember(frame, Codes(self.ids), prompted=True)
 
     def recalled(self, frame: int, object_id: int) -> None:
         """The prompter is another network, which cannot read AOT's memory."""

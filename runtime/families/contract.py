@@ -23,7 +23,7 @@ class Parts:
     network: Network
     memory: Memory
     encoder: Encoder
-    labels: Buffer  # of the frame at hand, at the video's size
+    labels: Buffer  # of the frame at hand, at the video's size, in `Codes`
     batch: int  # the most objects that may share a call
 
 

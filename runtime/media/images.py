@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from trt_vos.errors import InputError
-from trt_vos.runtime.labels import check_size
+from trt_vos.runtime.labels import check_size, compact
 from trt_vos.storage import whole_file
 
 SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".avif"}
@@ -78,9 +78,19 @@ def is_our_png(path: Path) -> bool:
 
 
 def label_image(labels: np.ndarray) -> Image.Image:
-    image = Image.fromarray(labels)
-    image.putpalette(PALETTE.tobytes())
+    """Indexed, or 16-bit grey if an id is above 255."""
+    image = Image.fromarray(compact(labels))
+    if image.mode == "L":
+        image.putpalette(PALETTE.tobytes())
     return image
+
+
+def read_labels(path: Path, size: tuple[int, ...]) -> np.ndarray:
+    """A mask that we wrote, and that may have been edited since."""
+    labels = np.asarray(open_image(path))
+    if labels.shape != size or labels.dtype not in (np.uint8, np.uint16):
+        raise InputError(f"{path} is no longer this frame's labels; move it away")
+    return labels
 
 
 def write_labels(path: Path, labels: np.ndarray) -> None:

@@ -12,6 +12,9 @@ from trt_vos.engines.manifest import MAX_POINTS, Manifest, Memory, Network, Stag
 from trt_vos.export import glue
 
 SIDE = 128
+RED, GREEN, BLUE, YELLOW = (230, 20, 20), (20, 230, 20), (20, 20, 230), (230, 230, 20)
+KNOWN_COLOURS = {RED: "person", GREEN: "person", BLUE: "dog", YELLOW: "traffic light"}
+CLASSES = ["person", "dog", "traffic light"]
 FLOAT = ir.DataType.FLOAT
 
 
@@ -97,7 +100,34 @@ def click():
     )
 
 
-def write(folder):
+def detect():
+    """A box around the pixels of each of `KNOWN_COLOURS`."""
+    ops = glue._Writer("detect", image=IMAGE)
+    colours = np.array(list(KNOWN_COLOURS)).reshape(-1, 3, 1, 1) / 255
+    offsets = ops.ReduceL2(ops.Sub(ops.inputs[0], colours), [1], keepdims=0)
+    inside = ops.Cast(ops.Less(offsets, 0.25), to=FLOAT)
+    places, starts, ends = np.arange(SIDE) / SIDE, [], []
+    for axis in (1, 2):
+        lines = ops.ReduceMax(inside, [axis], keepdims=0)
+        starts.append(ops.Sub(1.0, ops.ReduceMax(ops.Mul(lines, 1 - places), [1])))
+        ends.append(ops.ReduceMax(ops.Mul(lines, places + 1 / SIDE), [1]))
+    start, end = ops.Concat(*starts, axis=1), ops.Concat(*ends, axis=1)
+    boxes = ops.Concat(ops.Mul(ops.Add(start, end), 0.5), ops.Sub(end, start), axis=1)
+    scores = np.array([[0.95 * (x == y) for x in CLASSES] for y in KNOWN_COLOURS.values()])
+    chances = ops.Mul(ops.ReduceMax(lines, [1]), scores)
+    return ops.finish(
+        chances=(chances, floats(*scores.shape)), boxes=(boxes, floats(len(scores), 4))
+    )
+
+
+def _detector(folder):
+    graph, file = detect(), "detect.onnx"
+    ir.save(graph.model, folder / file)
+    stages = {"detect": Stage("detect-colour", graph.inputs, graph.outputs, file, file)}
+    return Network(SIDE, SIDE, "antialiased", stages, False, classes=CLASSES)
+
+
+def write(folder, detector=False):
     memory = Memory(8, 1, 6)
     ranges = {"frames": (1, 8, 8), "pointers": (1, 19, 19), "points": (2, 3, MAX_POINTS + 3)}
     graphs = {x.__name__: x() for x in (encode, reference, propagate, memorize, click)}
@@ -111,7 +141,7 @@ def write(folder):
         stages[role].ranges = ranges | glue.VIDEO_RANGES
     stages["propagate"].bank_dims = ["frames", "pointers"]
     network = Network(SIDE, SIDE, "antialiased", stages, align_corners=False)
-    write_manifest(
-        folder, Manifest("colours", "sam2", False, "fp32", memory, [network], recipe="c")
-    )
+    manifest = Manifest("colours", "sam2", False, "fp32", memory, [network], recipe="c")
+    manifest.detector = _detector(folder) if detector else None
+    write_manifest(folder, manifest)
     return folder

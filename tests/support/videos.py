@@ -5,6 +5,8 @@ from fractions import Fraction
 import av
 import numpy as np
 
+TONE_STARTS = 0.3  # seconds
+
 
 def blocks(count, height=48, width=64):
     """Frames of four flat quarters: red, green, blue, and a grey that tells the frame's number."""
@@ -32,6 +34,7 @@ def write(
     colour=None,
     prepare=lambda stream: None,
     audio_seconds=0,
+    audio_codec="aac",
     options=None,
     container_options=None,
 ):
@@ -49,7 +52,7 @@ def write(
         if milliseconds:
             stream.codec_context.time_base = Fraction(1, 1000)
         prepare(stream)
-        audio = container.add_stream("aac", 8000, layout="mono") if audio_seconds else None
+        audio = container.add_stream(audio_codec, 8000, layout="mono") if audio_seconds else None
         for index, rgb in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(rgb), "rgb24")
             frame = frame.reformat(format=pixels, **conversion)
@@ -58,8 +61,9 @@ def write(
             container.mux(stream.encode(frame))
         container.mux(stream.encode(None))
         if audio:
-            silence = np.zeros((1, 8000 * audio_seconds), np.float32)
-            sound = av.AudioFrame.from_ndarray(silence, "fltp", "mono")
+            seconds = np.arange(8000 * audio_seconds)[None] / 8000
+            tone = np.sin(2000 * seconds) * (seconds >= TONE_STARTS) / 2
+            sound = av.AudioFrame.from_ndarray(tone.astype(np.float32), "fltp", "mono")
             sound.sample_rate, sound.pts = 8000, 0
             container.mux([*audio.encode(sound), *audio.encode(None)])
     return path

@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 
 from trt_vos.errors import InputError
 from trt_vos.runtime.labels import VOID, ids_in
-from trt_vos.runtime.media.images import image_files, open_image
+from trt_vos.runtime.media.images import image_files, is_our_png, open_image
 from trt_vos.runtime.media.prompts.masks import MaskReader
 
 _REACH = 0.008  # of the frame's diagonal, within which two boundary pixels match
@@ -67,7 +67,8 @@ def _read_sequence(paths: list[Path]) -> Iterator[np.ndarray]:
 
     def read(path: Path) -> np.ndarray:
         image = open_image(path)
-        return np.asarray(image) if image.mode == "P" else reader.read(path)
+        holds_ids = image.mode == "P" or (image.mode == "I;16" and is_our_png(path))
+        return np.asarray(image) if holds_ids else reader.read(path)
 
     has_ids = any(set(ids_in(read(path))) - {VOID} for path in paths)
     for labels in map(read, paths):

@@ -12,7 +12,7 @@ import numpy as np
 
 from trt_vos import scene
 from trt_vos.checks.watching import Clip, Step, Watched, bank_slots, exercise
-from trt_vos.engines.manifest import MARGIN, OBJECTS, Manifest, Network, Stage
+from trt_vos.engines.manifest import DETECTIONS, MARGIN, OBJECTS, Manifest, Network, Stage
 from trt_vos.runtime.backends.contract import Arrays, Backend
 
 _FRAMES, _SIZE, _SAMPLES = 3, (144, 256), 1024
@@ -33,7 +33,10 @@ def samples(step: Step) -> Iterator[tuple[str, np.ndarray]]:
         for number, slot in enumerate(slots):
             yield f"in/{name}, slot {number} of the bank", _sample(slot)
     for name, array in results(step.outputs).items():
-        yield f"out/{name}", array if name in decided(step.stage) else _sample(array)
+        yield (
+            f"out/{name}",
+            array if name in {*decided(step.stage), *DETECTIONS} else _sample(array),
+        )
 
 
 def decided(stage: Stage) -> set[str]:

@@ -8,7 +8,7 @@ import numpy as np
 from polygraphy.comparator import IterationResult, SimpleCompareFunc
 from polygraphy.logger import G_LOGGER
 
-from trt_vos.engines.manifest import MARGIN
+from trt_vos.engines.manifest import DETECTIONS, MARGIN
 from trt_vos.runtime.backends.contract import Arrays
 from trt_vos.runtime.labels import ids_in
 
@@ -24,6 +24,7 @@ _MERGED = 0.005
 _MASK = {"fp32": 0.02, "fp16": 0.1}  # where the logits behind two masks differ by rounding
 _LEAST_AREA = 200  # a smaller object counts as this large, so that one pixel cannot fail it
 _LEAST_TOKENS = 100  # the same, for the tokens that a mask covers
+_SURE = 0.95  # the chance from which a box must be the same in fp16
 _TIE = {"fp32": 1e-5, "fp16": 5e-3}  # a margin that rounding alone can close
 
 
@@ -110,12 +111,24 @@ def _mask_at_a_tie(found: Arrays, expected: Arrays, precision: str) -> Iterator[
             yield Measure("the mask, at a tie", error, _MASK[precision])
 
 
+def _detections_in_fp16(found: Arrays, expected: Arrays) -> Iterator[Measure]:
+    """DETR's boxes compete for an object, so rounding moves those that are unsure a long way."""
+    is_sure = expected["chances"].max(1) >= _SURE
+    for name in DETECTIONS:
+        errors = np.nan_to_num(np.abs(found[name] - expected[name]), nan=math.inf).max(1)
+        yield Measure(f"{name}, the median", float(np.median(errors)), _PROBABILITY["fp16"])
+        worst = float(errors[is_sure].max(initial=0))
+        yield Measure(f"{name} of sure objects", worst, 2 * _PROBABILITY["fp16"])
+
+
 def measures(found: Arrays, expected: Arrays, precision: str) -> list[Measure]:
     """Compare all that one run of a stage gave.
 
     SAM 2 chooses one of three masks, or none. Where rounding has turned a tie, either choice is
     right, so the logits are compared only as a mask.
     """
+    if precision == "fp16" and "chances" in expected:
+        return list(_detections_in_fp16(found, expected))
     if MARGIN in expected and expected[MARGIN].size > 1:  # each object has a choice of its own
         by_object = (
             [

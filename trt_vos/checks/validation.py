@@ -261,9 +261,10 @@ def validate(
     for network in manifest.all_networks():
         validation.against_stored(validation.cpu, network)
     labels = validation.stage_by_stage(tracking, clip, others)
-    if manifest.prompter:
-        validation.stage_by_stage(manifest.prompter, clip, others)
-    for network in filter(None, [tracking, manifest.prompter]):
+    helpers = list(filter(None, [manifest.prompter, manifest.detector]))
+    for network in helpers:
+        validation.stage_by_stage(network, clip, others)
+    for network in [tracking, *helpers]:
         if manifest.precision == "fp16":
             validation.extremes(network, clip, simulations[0].backend)
     # The simulation has met the other sizes nowhere else.

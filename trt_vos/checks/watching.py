@@ -1,12 +1,14 @@
 """Runs a tracker on any back end while a function sees every stage's inputs and outputs."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from trt_vos.engines.manifest import CHECKSUM, Manifest, Network, Stage
 from trt_vos.runtime.backends.contract import Arrays, Backend, Buffer, Device, Launch
+from trt_vos.runtime.detector import Detector
 from trt_vos.runtime.encoder import CurrentFrame, Encoder
 from trt_vos.runtime.engine import Engine
 from trt_vos.runtime.marks import Mark
@@ -119,6 +121,12 @@ def _click(network: Network, backend: Backend, clip: Clip) -> None:
         workspace.device.close()
 
 
+def _detect(network: Network, backend: Backend, clip: Clip) -> None:
+    workspace = Workspace(backend)
+    with closing(workspace.device):
+        Detector(workspace, network).detect(clip.frames[0])
+
+
 def exercise(
     manifest: Manifest, network: Network, backend: Backend, clip: Clip
 ) -> list[np.ndarray]:
@@ -132,4 +140,6 @@ def exercise(
         labels = track(replace(manifest, networks=[network], memory=memory), backend, clip)
     if "click" in network.stages:
         _click(network, backend, clip)
+    if "detect" in network.stages:
+        _detect(network, backend, clip)
     return labels

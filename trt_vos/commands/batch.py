@@ -1,13 +1,13 @@
 """`trt-vos batch`."""
 
 import argparse
-import signal
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 
 from trt_vos.commands import options as shared
 from trt_vos.commands.printing import print_json
+from trt_vos.commands.signals import interrupting_on_sigterm
 from trt_vos.jobs import batch, clips
 from trt_vos.jobs.request import Request
 from trt_vos.jobs.worker import Setup
@@ -33,6 +33,7 @@ def run(options: argparse.Namespace) -> int:
     template = Request(
         video="",
         out=out,
+        expects_prompts=True,
         overwrite=options.overwrite,
         resume=not options.overwrite,
         update=options.update,
@@ -40,15 +41,15 @@ def run(options: argparse.Namespace) -> int:
     )
     setup = Setup(options.engine, options.backend, options.device, options.cuda_graphs)
     requests = clips.find(options.clips, template, options.split)
-    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)  # how schedulers stop jobs
     try:
-        results = batch.run(setup, requests, out, workers=options.workers, ray_address=options.ray)
+        with interrupting_on_sigterm():
+            results = batch.run(
+                setup, requests, out, workers=options.workers, ray_address=options.ray
+            )
     except KeyboardInterrupt:
         if options.overwrite:
             raise
         raise KeyboardInterrupt("run it again to go on") from None
-    finally:
-        signal.signal(signal.SIGTERM, earlier)
     counts = Counter(result.status for result in results)
     totals = {status: counts[status] for status in ("done", "skipped", "failed")}
     if options.json:

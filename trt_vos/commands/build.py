@@ -9,7 +9,7 @@ from trt_vos.engines.manifest import ENGINE_SIDE, MAX_SIDE
 from trt_vos.engines.tensorrt_api import ONNX, RTX, TENSORRT
 from trt_vos.engines.toolchain import choose_toolchain
 from trt_vos.errors import InputError
-from trt_vos.model.variants import DEFAULT, VARIANTS
+from trt_vos.model.variants import DEFAULT, DETECTOR, VARIANTS
 
 _EXPORT_OPTIONS = [
     "model",
@@ -21,6 +21,8 @@ _EXPORT_OPTIONS = [
     "memory_frames",
     "random_weights",
     "no_prompter",
+    "detector",
+    "no_detector",
 ]
 
 
@@ -59,6 +61,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--memory-frames", type=shared.count(2, 64), metavar="N", help="the bank's size (8)")
     add("--random-weights", action="store_true", help="try the toolchain with no checkpoint")
     add("--no-prompter", action="store_true", help="AOT: take only masks, not clicks or boxes")
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument(
+        "--detector",
+        metavar="ID",
+        help=f"a `transformers` detector on Hugging Face, or its folder (default {DETECTOR})",
+    )
+    either.add_argument("--no-detector", action="store_true", help="leave the detector out")
     add("--from", type=Path, dest="source", metavar="DIR", help="rebuild a folder's engines")
     add("--out", type=Path, metavar="DIR", help="default: build/<model>, or the --from folder")
     add("--list-models", action="store_true", help="show the models, and build nothing")
@@ -109,6 +118,8 @@ def run(options: argparse.Namespace) -> int:
             memory_frames=options.memory_frames,
             random_weights=options.random_weights,
             prompter=not options.no_prompter,
+            has_detector=not options.no_detector,
+            detector=options.detector,
             max_side=options.max_side or ENGINE_SIDE,
         )
         outcome = build.build(settings, options.out, toolchain)

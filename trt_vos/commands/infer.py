@@ -20,6 +20,7 @@ from trt_vos.jobs.request import Request
 from trt_vos.progress import progress_bar
 from trt_vos.runtime.engine import Engine
 from trt_vos.runtime.marks import Prompt
+from trt_vos.runtime.media.prompts.prompt_file import Entry, checked_entry
 from trt_vos.runtime.media.sources.contract import Source
 
 _log = logging.getLogger(__name__)
@@ -32,7 +33,8 @@ def _click(kind: str, form: str) -> Callable[[str], _Click]:
         object_id, _, rest = text.rpartition(":")
         try:
             numbers = [float(part) for part in re.split(r"[,\s]+", rest.strip(" ()[]"))]
-            if len(numbers) == len(form.split(",")):
+            is_polygon = kind == "polygon" and len(numbers) >= 6 and len(numbers) % 2 == 0
+            if is_polygon or len(numbers) == len(form.split(",")) * (kind != "polygon"):
                 return kind, int(object_id) if object_id else None, numbers
         except ValueError:
             pass
@@ -51,6 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("point", "X,Y", "a click on an object; a new one unless ID is given"),
         ("negative-point", "X,Y", "a click that is not on object ID, or on the one named last"),
         ("box", "X1,Y1,X2,Y2", "a box around an object; a new one unless ID is given"),
+        ("polygon", "X1,Y1,X2,Y2,X3,Y3,...", "an object's outline; a new one unless ID is given"),
     ):
         parse = _click(kind, form)
         add(
@@ -61,7 +64,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             metavar=f"[ID:]{form}",
             help=about,
         )
-    add("--prompts", type=Path, metavar="FILE", help="JSON with prompts on any frames")
+    add(
+        "--prompts",
+        type=Path,
+        metavar="FILE",
+        help="prompts on any frames, or COCO, LabelMe or YOLO labels",
+    )
     add("--frame", help="the frame that is marked: its name, or its position from 0")
     add("--start", metavar="FRAME", help="the first frame to track")
     add("--end", metavar="FRAME", help="the last frame to track")
@@ -84,26 +92,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--latest", action="store_true", help="drop the frames of a live source that come too fast")
 
 
-def _prompts(clicks: list[_Click], has_others: bool) -> list[Prompt]:
+def _prompts(clicks: list[_Click], has_others: bool) -> tuple[list[Prompt], list[Entry]]:
     taken = {object_id for _, object_id, _ in clicks}
     free = (object_id for object_id in count(1) if object_id not in taken)
     prompts: list[Prompt] = []
-    for kind, object_id, (x, y, *corner) in clicks:
+    outlines: list[Entry] = []
+    last_id = None
+    for kind, object_id, (x, y, *rest) in clicks:
         if object_id is None and kind == "negative-point":
-            if not prompts:
+            if last_id is None:
                 raise InputError("--negative-point needs an ID:, or a --point or --box before it")
-            object_id = prompts[-1].id
+            object_id = last_id
         elif object_id is None:
             if has_others:
                 raise InputError(f"beside --mask or --prompts, --{kind} needs its object's ID:")
             object_id = next(free)
-        if kind == "box":
-            prompts.append(Prompt(object_id, box=(x, y, corner[0], corner[1])))
+        last_id = object_id
+        if kind == "polygon":
+            polygon = [(x, y), *zip(rest[::2], rest[1::2], strict=True)]
+            outlines.append(checked_entry({"id": object_id, "polygons": [polygon]}, "--polygon"))
+        elif kind == "box":
+            prompts.append(Prompt(object_id, box=(x, y, rest[0], rest[1])))
         elif kind == "point":
             prompts.append(Prompt(object_id, points=[(x, y)]))
         else:
             prompts.append(Prompt(object_id, negative_points=[(x, y)]))
-    return prompts
+    return prompts, outlines
 
 
 def _default_out(video: str) -> Path:
@@ -121,7 +135,7 @@ def _preview(engine: Engine, request: Request, options: argparse.Namespace) -> N
         return
     for x in result.objects.values():
         about = f"{x.area} pixels in {','.join(map(str, x.box))}" if x.box else "absent"
-        print(f"object {x.id}: {about}")
+        print(f"object {x.id}{f', {x.class_name}' if x.class_name else ''}: {about}")
     print(f"{path}: frame {result.name}")
 
 
@@ -149,12 +163,14 @@ def run(options: argparse.Namespace) -> int:
     if (options.clip is None) == (options.video is None):
         raise InputError("give one clip, with or without --video; see `trt-vos infer --help`")
     video = options.clip if options.video is None else options.video
+    prompts, outlines = _prompts(options.clicks or [], bool(options.mask or options.prompts))
     request = Request(
         video=video,
         out=options.out or _default_out(video),
         mask=options.mask,
         prompts_file=options.prompts,
-        prompts=_prompts(options.clicks or [], bool(options.mask or options.prompts)),
+        prompts=prompts,
+        outlines=outlines,
         frame=options.frame,
         start=options.start,
         end=options.end,

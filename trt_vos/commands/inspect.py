@@ -70,7 +70,12 @@ def _print_summary(manifest: Manifest, described: list[dict[str, Any]]) -> None:
     memory, weights = manifest.memory, " with RANDOM WEIGHTS" * manifest.random_weights
     print(f"{manifest.model}{weights}, {manifest.precision}, for {manifest.gpu or manifest.target}")
     print(f"memory: {memory.frames} frames, gap {memory.gap}; folder format {manifest.format}")
-    print(*(f"{name} {version[:12]}" for name, version in manifest.versions.items()), sep=", ")
+    versions = dict(manifest.versions)
+    if manifest.detector:
+        print(
+            f"detector: {versions.pop('detector', '')}, for", ", ".join(manifest.detector.classes)
+        )
+    print(*(f"{name} {version[:12]}" for name, version in versions.items()), sep=", ")
     print()
     print_table(
         ("stage", "nodes by precision", "activations (MB)", "plugin layers", "plugin nodes"),

@@ -3,13 +3,16 @@
 import argparse
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from trt_vos.engines.manifest import FILE_NAME
 from trt_vos.runtime.backends.choice import BACKENDS
+from trt_vos.runtime.detector import LEAST_SCORE
 from trt_vos.runtime.media.prompts.masks import KINDS
 from trt_vos.runtime.media.sinks.layout import Products
+from trt_vos.runtime.search import EVERY
 from trt_vos.runtime.snapshots import MOST_FILES
 
 _ONLY_ENGINE = "\0"  # no path can be this; argparse converts a default as it would an argument
@@ -26,6 +29,16 @@ def count(least: int, most: int) -> Callable[[str], int]:
         if not text.isdecimal() or not least <= int(text) <= most:
             raise argparse.ArgumentTypeError(f"{text!r} is not a number from {least} to {most}")
         return int(text)
+
+    return parse
+
+
+def number(least: float, most: float) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        with suppress(ValueError):
+            if least <= float(text) <= most:
+                return float(text)
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from {least:g} to {most:g}")
 
     return parse
 
@@ -82,6 +95,21 @@ def add_tracking(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="the most to find when there is no prompt (default 3)",
     )
+    add("--detect", metavar="CLASSES", help="track every object of these, such as person,dog")
+    add(
+        "--detect-every",
+        type=count(1, 100000),
+        default=EVERY,
+        metavar="N",
+        help=f"frames from one look for new objects to the next (default {EVERY})",
+    )
+    add(
+        "--detect-score",
+        type=number(0.05, 1),
+        default=LEAST_SCORE,
+        metavar="X",
+        help=f"how sure the detector must be of a new object (default {LEAST_SCORE})",
+    )
     add("--forward-only", action="store_true", help="leave frames before the first prompt empty")
     add("--mattes", choices=("hard", "soft"), help="write a grey matte for each object")
     add("--cutouts", action="store_true", help="write each object as an RGBA cut-out")
@@ -102,6 +130,9 @@ def tracking(options: argparse.Namespace) -> dict[str, Any]:
         "mask_kind": options.mask_kind,
         "void": not options.no_void,
         "max_objects": options.max_objects,
+        "detect": options.detect,
+        "detect_every": options.detect_every,
+        "detect_score": options.detect_score,
         "forward_only": options.forward_only,
         "snapshots": options.snapshots,
         "products": Products(not options.no_overlay, options.mattes, options.cutouts, options.coco),

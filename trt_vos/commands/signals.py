@@ -25,3 +25,13 @@ def deferring_signals() -> Iterator[threading.Event]:
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)
+
+
+@contextmanager
+def interrupting_on_sigterm() -> Iterator[None]:
+    """Schedulers stop jobs with it. It then acts as Ctrl-C does, so that drafts are cleared."""
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)

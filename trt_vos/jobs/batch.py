@@ -16,6 +16,7 @@ from trt_vos.jobs.processes import locally
 from trt_vos.jobs.request import Request
 from trt_vos.jobs.worker import Result, Setup
 from trt_vos.progress import progress_bar
+from trt_vos.runtime.search import known_classes
 from trt_vos.storage import write_text
 
 _log = logging.getLogger(__name__)
@@ -30,10 +31,13 @@ class _Summary:
     clips: list[Result]
 
 
-def _check_summary_is_ours(path: Path) -> None:
+def clips_in_summary(out: Path) -> list[Result]:
+    """Those of the last batch that ended in this folder."""
+    path = out / SUMMARY
     try:
-        if path.exists():
-            formats.load(_Summary, path.read_bytes(), path, FORMAT)
+        return (
+            formats.load(_Summary, path.read_bytes(), path, FORMAT).clips if path.exists() else []
+        )
     except Damaged as error:
         raise InputError(
             f"{path} is damaged or is not trt-vos's; move it away, or choose another --out"
@@ -48,8 +52,10 @@ def run(
     workers: int | None = None,
     ray_address: str | None = None,
 ) -> list[Result]:
-    read_manifest(setup.engine)
-    _check_summary_is_ours(out / SUMMARY)
+    manifest = read_manifest(setup.engine)
+    for classes in {x.detect for x in requests if x.detect is not None}:
+        known_classes(manifest, classes)
+    clips_in_summary(out)  # it refuses another tool's file
     setup = replace(setup, engine=setup.engine.absolute())
     if ray_address:
         from trt_vos.jobs.cluster import on_ray

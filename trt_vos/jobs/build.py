@@ -24,7 +24,13 @@ from trt_vos.engines.toolchain import Toolchain
 from trt_vos.errors import InputError, TrtVosError
 from trt_vos.jobs import tuning
 from trt_vos.model import variants
-from trt_vos.model.downloads import hub_weights, local_weights, published_weights
+from trt_vos.model.downloads import (
+    DetectorFiles,
+    detector_files,
+    hub_weights,
+    local_weights,
+    published_weights,
+)
 from trt_vos.model.variants import Size, Variant
 from trt_vos.storage import digest, sha256
 
@@ -48,6 +54,8 @@ class Settings:
     memory_frames: int | None = None
     random_weights: bool = False
     prompter: bool = True
+    has_detector: bool = True
+    detector: str | None = None  # a Hugging Face id, or a folder
     max_side: int = ENGINE_SIDE
 
 
@@ -116,12 +124,28 @@ def _load(variant: Variant | None, weights: Path | None) -> "Model":
     return checkpoints.load(weights, variant)
 
 
+def _detector(settings: Settings, takes_boxes: bool) -> DetectorFiles | None:
+    if settings.detector and not takes_boxes:
+        raise InputError("a detector's boxes need the prompter, so leave out --no-prompter")
+    if not (settings.has_detector and takes_boxes):
+        return None
+    try:
+        return detector_files(settings.detector or variants.DETECTOR)
+    except InputError as error:
+        if settings.detector:
+            raise
+        # A build from a local checkpoint must not need the network.
+        _log.warning("the folder gets no detector, so --detect will not work: %s", error)
+        return None
+
+
 def _holds(manifest: Manifest | None, wanted: Manifest, wants_prompter: bool) -> bool:
     """Whether a folder has the ONNX files that an export would write."""
     return (
         manifest is not None
         and (manifest.recipe, manifest.precision) == (wanted.recipe, wanted.precision)
         and (manifest.prompter is not None) == wants_prompter
+        and (manifest.detector is not None) == ("detector" in wanted.versions)
         and all(manifest.versions.get(name) == x for name, x in wanted.versions.items())
     )
 
@@ -152,6 +176,7 @@ def build(settings: Settings, out: Path | None, toolchain: Toolchain) -> Outcome
     out = out or Path("build") / "-".join(filter(None, [title, settings.preset]))
     memory = _memory(variant, settings)
     wants_prompter = settings.prompter and not variant.takes_clicks
+    detector = _detector(settings, settings.prompter or variant.takes_clicks)
     focus = variant.family == "sam2" and settings.preset != "exact"
     origin = sha256(weights) if weights else "random"
     # Saved tracker state is tied to the recipe, so it omits settings that do not change the state.
@@ -160,6 +185,8 @@ def build(settings: Settings, out: Path | None, toolchain: Toolchain) -> Outcome
         variant.name, variant.family, weights is None, settings.precision, memory, [], recipe=recipe
     )
     manifest.versions = {"code": code_digest(), "windows": "focus" if focus else "whole"}
+    if detector:
+        manifest.versions |= {"detector": detector.source, "detector weights": detector.checksum()}
     present = sound_manifest(out)
     if present and _holds(present, manifest, wants_prompter):
         if toolchain.made(present) and present.engine_side == settings.max_side:
@@ -175,6 +202,8 @@ def build(settings: Settings, out: Path | None, toolchain: Toolchain) -> Outcome
         loaded = loaded or _load(variant, weights)
         manifest.versions |= exporting.versions() | {"weights": origin}
         with replacing(exported) as draft:
+            if detector:
+                exporting.add_detector(draft, manifest, detector)
             if wants_prompter:
                 exporting.add_prompter(draft, manifest)
             exporting.add_networks(draft, manifest, loaded, sizes, focus)

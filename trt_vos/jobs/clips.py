@@ -10,6 +10,8 @@ from pathlib import Path
 from trt_vos.errors import InputError
 from trt_vos.jobs.request import Request
 from trt_vos.runtime.media.images import image_files, natural_key
+from trt_vos.runtime.media.prompts.label_files import label_files_in
+from trt_vos.runtime.media.prompts.yolo import holds_labels
 from trt_vos.runtime.media.sinks.layout import FOUND, PREVIEW
 from trt_vos.storage import read_text
 
@@ -51,6 +53,13 @@ def _from_data_set(root: Path, template: Request, split: str | None) -> Clips:
     return [(x, replace(benchmark, video=str(images / x), mask=masks / x)) for x in names]
 
 
+def _labels_of(clip: Path, text: Path | None, folder: Path | None) -> Path | None:
+    """YOLO's or LabelMe's files: beside the clip, in a folder beside it, or among its frames."""
+    if text and text.is_file() and holds_labels(text):
+        return text
+    return next((x for x in (folder, clip) if x and x.is_dir() and label_files_in(x)), None)
+
+
 def _from_folder(folder: Path, template: Request) -> Clips:
     def is_clip(path: Path) -> bool:
         if path.is_dir():
@@ -66,9 +75,10 @@ def _from_folder(folder: Path, template: Request) -> Clips:
     for path, stem in stems.items():
         key = stem.casefold()
         mask = beside.get(f"{key}.png") or beside.get(f"{key}-masks")
-        request = replace(
-            template, video=str(path), mask=mask, prompts_file=beside.get(f"{key}.json")
-        )
+        prompts = beside.get(f"{key}.json")
+        if not (mask or prompts):
+            prompts = _labels_of(path, beside.get(f"{key}.txt"), beside.get(f"{key}-labels"))
+        request = replace(template, video=str(path), mask=mask, prompts_file=prompts)
         clips.append((stem if uses[key] == 1 else path.name, request))
     return clips
 

@@ -16,13 +16,19 @@ _log = logging.getLogger(__name__)
 
 
 def is_finished(earlier: Record, folder: ResultFolder, inputs: Inputs) -> bool:
-    """Whether it has the marks and names that are asked for, and all its files."""
+    """Whether it has the marks, names and classes that are asked for, and all its files."""
     if earlier.status != "complete" or not inputs.has_marks_of(earlier):
         return False
     layout = inputs.layout([x.id for x in earlier.objects])
     frames = range(earlier.first_frame, earlier.first_frame + earlier.frames)
+    schedule = inputs.schedule
+    finds_classes = schedule.is_unprompted or schedule.detects
     return (
-        all(x.name == inputs.schedule.names.get(x.id) for x in earlier.objects)
+        all(x.name == schedule.names.get(x.id) for x in earlier.objects)
+        and all(
+            x.class_name == schedule.classes.get(x.id, x.class_name if finds_classes else None)
+            for x in earlier.objects
+        )
         and all((folder.path / name).exists() for name in layout.single_files)
         and not any(missing_files(folder.files, layout, inputs, frames))
     )
@@ -45,7 +51,7 @@ def ledger_after(
 ) -> Ledger:
     """A ledger in which the frames that still hold are done."""
     source, schedule = inputs.source, inputs.schedule
-    ledger = Ledger(route, sorted(schedule.first_marks))
+    ledger = Ledger(route)
     if earlier is None:
         return ledger
     if earlier.progress is None and inputs.has_marks_of(earlier):
@@ -58,5 +64,6 @@ def ledger_after(
             _log.warning("%s, so the run starts again from its first frame", error)
     ledger.take_over(earlier, schedule.start, schedule.end)
     source.problem = earlier.problem if ledger.length else None
-    _warn_of_moved_starts(earlier, route, source.name_of(route.origin))
+    if not schedule.detects:
+        _warn_of_moved_starts(earlier, route, source.name_of(route.origin))
     return ledger

@@ -2,9 +2,8 @@
 
 import logging
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -13,18 +12,12 @@ from filelock import FileLock
 from trt_vos import __version__
 from trt_vos.checks import stored
 from trt_vos.checks.pytorch import pytorch_backend
-from trt_vos.engines.folder import (
-    files_of,
-    read_manifest,
-    replacing,
-    sound_manifest,
-    write_manifest,
-)
-from trt_vos.engines.manifest import PROMPTER_ROLES, Manifest
+from trt_vos.engines.folder import files_of, replacing, sound_manifest, write_manifest
+from trt_vos.engines.manifest import PROMPTER_ROLES, Manifest, Network
 from trt_vos.errors import InputError
 from trt_vos.export import networks
-from trt_vos.model import checkpoints, variants
-from trt_vos.model.downloads import published_weights
+from trt_vos.model import checkpoints, detector, variants
+from trt_vos.model.downloads import DetectorFiles, published_weights
 from trt_vos.progress import describe, progress_bar
 from trt_vos.storage import cache_folder, digest
 
@@ -64,32 +57,52 @@ def add_networks(
     _export(folder, manifest, plans, "")
 
 
-def _export_prompter(folder: Path, manifest: Manifest) -> None:
-    try:
-        weights = published_weights(_PROMPTER)
-    except InputError as error:
-        raise InputError(
-            f"cannot download {_PROMPTER.source}, which turns clicks and boxes into masks; "
-            "pass --no-prompter to build for masks alone"
-        ) from error
-    make = partial(networks.plan, prefix="prompter-", only=PROMPTER_ROLES)
-    plan = make(checkpoints.load(weights, _PROMPTER), _PROMPTER_SIZE, manifest.memory)
-    own = replace(manifest, networks=[], prompter=plan.network)
-    with replacing(folder) as draft:
-        _export(draft, own, [plan], "prompter-")
-        write_manifest(draft, own)
+def _copy_in(
+    folder: Path, manifest: Manifest, part: str, key: object, plan: Callable[[], networks.Plan]
+) -> Network:
+    """Add a network that is the same for many models, and so is exported only once."""
+    cached = cache_folder(part) / digest([manifest.versions["code"], manifest.precision, key])[:16]
+    with FileLock(cached.with_suffix(".wait")):
+        own = sound_manifest(cached, is_part=True)
+        if own is None:
+            _log.info("exporting the %s, once, to %s", part, cached)
+            planned = plan()
+            own = replace(manifest, networks=[], prompter=None, detector=None)
+            setattr(own, part, planned.network)
+            with replacing(cached) as draft:
+                _export(draft, own, [planned], f"{part}-")
+                write_manifest(draft, own)
+    for name in files_of(own):
+        shutil.copyfile(cached / name, folder / name)
+    return own.all_networks()[0]
 
 
 def add_prompter(folder: Path, manifest: Manifest) -> None:
-    """Copy in SAM 2.1's image stages, which are exported once for all AOT models."""
-    key = digest([manifest.versions["code"], manifest.precision, _PROMPTER_SIZE])[:16]
-    cached = cache_folder("prompter") / key
-    with FileLock(cached.with_suffix(".wait")):
-        own = sound_manifest(cached, is_prompter=True)
-        if own is None:
-            _log.info("exporting the prompter, once, to %s", cached)
-            _export_prompter(cached, manifest)
-            own = read_manifest(cached, is_prompter=True)
-    for name in files_of(own):
-        shutil.copyfile(cached / name, folder / name)
-    manifest.prompter = own.prompter
+    """SAM 2.1's image stages, for an AOT model."""
+
+    def plan() -> networks.Plan:
+        try:
+            weights = published_weights(_PROMPTER)
+        except InputError as error:
+            raise InputError(
+                f"cannot download {_PROMPTER.source}, which turns clicks and boxes into masks; "
+                "pass --no-prompter to build for masks alone"
+            ) from error
+        model, size = checkpoints.load(weights, _PROMPTER), _PROMPTER_SIZE
+        return networks.plan(model, size, manifest.memory, prefix="prompter-", only=PROMPTER_ROLES)
+
+    manifest.prompter = _copy_in(folder, manifest, "prompter", _PROMPTER_SIZE, plan)
+
+
+def add_detector(folder: Path, manifest: Manifest, files: DetectorFiles) -> None:
+    def plan() -> networks.Plan:
+        return networks.detector_plan(detector.load(files))
+
+    try:
+        manifest.detector = _copy_in(folder, manifest, "detector", files.checksum(), plan)
+    except (AttributeError, RuntimeError, TypeError) as error:  # a model of another form
+        cause = str(error).strip().splitlines()[0]
+        raise InputError(
+            f"the detector {files.source} cannot be exported ({cause}); "
+            "choose one like DETR, which gives logits and boxes from pixels alone"
+        ) from error

@@ -11,6 +11,7 @@ from trt_vos.runtime.doubts import Doubts
 from trt_vos.runtime.masks import Masks
 from trt_vos.runtime.media.sinks.layout import Layout
 from trt_vos.runtime.media.sinks.outputs import Outputs
+from trt_vos.runtime.media.sinks.samples import Identity
 from trt_vos.runtime.media.sources.contract import Frame
 from trt_vos.runtime.ranges import joined
 from trt_vos.runtime.route import Route
@@ -49,7 +50,7 @@ class Filling:
         self._source, self._schedule = inputs.source, inputs.schedule
         self._route, self.ledger, self._go_on = route, ledger, go_on
         self.outputs = Outputs(files, layout, inputs.gpu)
-        self.doubts = Doubts(layout.ids, lambda index: [x.id for x in route.marks_on(index)])
+        self.doubts = Doubts(lambda index: [x.id for x in route.marks_on(index)])
         self.tracked = 0  # frames, in this process
         self.lost: set[int] = set()  # frames that were done, but lack a file
         self._blanks: set[tuple[int, int]] = set()  # a frame, and an object that begins after it
@@ -59,6 +60,19 @@ class Filling:
             else:
                 self.lost.add(index)
         self._next_in_sequence = self._schedule.start
+        self._categories: dict[str, int] = {}
+
+    def class_of(self, object_id: int) -> str | None:
+        detected = self.ledger.detected.get(object_id)
+        return self._schedule.classes.get(object_id, detected[1] if detected else None)
+
+    def _identity(self, object_id: int) -> Identity:
+        """For coco.json, where a category has the id of its first object."""
+        name = self._schedule.names.get(object_id)
+        class_name = self.class_of(object_id) or name or f"object {object_id}"
+        return Identity(
+            object_id, self._categories.setdefault(class_name, object_id), class_name, name
+        )
 
     def _begins_after(self, object_id: int, index: int) -> bool:
         first = self._schedule.first_marks[object_id][0]
@@ -75,6 +89,8 @@ class Filling:
             self.outputs.write_frame(frame, masks)
             self.lost.discard(frame.index)
         if is_new:
+            for x in sorted(masks.classes.keys() - self.ledger.detected.keys()):
+                _log.info("object %d, %s, from frame %s", x, masks.classes[x], frame.name)
             self.ledger.record(frame.index, masks)
         if is_new and masks.warnings:
             self.ledger.warnings[frame.index] = [f"frame {frame.name}: {x}" for x in masks.warnings]
@@ -103,7 +119,7 @@ class Filling:
 
     def _forward(self, walker: Walker) -> None:
         ledger, end = self.ledger, self._schedule.end
-        self.outputs.begin_sequence(self._source, self._schedule.names, self.doubts.see)
+        self.outputs.begin_sequence(self._source, self._identity, self.doubts.see)
         needed: list[tuple[int, int | None]] = [*joined((x, x) for x in self.lost)]
         if ledger.done.stop != ledger.length and (end is None or ledger.done.stop <= end):
             needed.append((ledger.done.stop, end))

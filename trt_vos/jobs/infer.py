@@ -19,10 +19,10 @@ from trt_vos.progress import collecting_warnings
 from trt_vos.runtime.core import Core
 from trt_vos.runtime.engine import Engine, check_takes_clicks
 from trt_vos.runtime.media.images import as_png
+from trt_vos.runtime.media.sinks.details import DetailsFile
 from trt_vos.runtime.media.sinks.layout import FOUND, PREVIEW
 from trt_vos.runtime.media.sinks.painting import Painter
 from trt_vos.runtime.media.sources.live import Live
-from trt_vos.runtime.route import Route
 from trt_vos.runtime.snapshots import Snapshots
 from trt_vos.runtime.walker import Walker, picture_key
 
@@ -62,22 +62,43 @@ class Run:
     def stage_seconds(self) -> dict[str, float]:
         return self._core.stage_seconds
 
-    def _discover(self) -> bytes:
+    def _discover(self, earlier: Record | None) -> bytes:
         """Mark the objects that stand out, and return a picture of them."""
         frame = self.source.counted_frame(self._schedule.anchor)
-        found = self._core.find_objects(frame.rgb, self._request.max_objects, picture_key(frame))
+        # A run keeps the objects that it began with, even if its folder has gained a detector.
+        began_without = earlier is not None and not any(x.class_name for x in earlier.objects)
+        found, classes = self._core.find_objects(
+            frame.rgb,
+            self._request.max_objects,
+            picture_key(frame),
+            uses_detector=not began_without,
+        )
+        if not (classes or began_without):
+            has_detector = self._engine.manifest.detector is not None
+            _log.info(
+                "%s, so the objects are chosen by their size, contrast and place",
+                "the detector finds nothing"
+                if has_detector
+                else "the engine folder has no detector",
+            )
         if not found.any():
             raise InputError(
                 f"no object stands out on frame {frame.name}; mark one with --point, --box or "
                 "--mask, or choose another --frame"
             )
-        self._schedule.mark_found(found)
+        if self._request.expects_prompts:
+            chosen = ", ".join(classes.values()) or f"{found.max()} that stand out"
+            _log.warning(
+                "it has no mask, prompts or labels, so trt-vos chose the objects: %s", chosen
+            )
+        self._schedule.mark_found(found, classes)
         return as_png(Painter().picture(frame.rgb, found))
 
     def _announce(self) -> None:
         schedule = self._schedule
         for object_id, (index, mask) in sorted(schedule.first_marks.items()):
             name = f" {schedule.names[object_id]!r}" if object_id in schedule.names else ""
+            name += f", {schedule.classes[object_id]}," if object_id in schedule.classes else ""
             about = f"{mask.area} pixels" if mask else "from clicks or a box"
             if mask and schedule.is_unprompted:
                 about += f", found at {','.join(map(str, mask.box))}"
@@ -108,6 +129,7 @@ class Run:
             self._core,
             self.source,
             None if self.source.is_live else snapshots,
+            search=self._inputs.search,
             is_soft=self._request.products.mattes == "soft",
             on_save=lambda: note("running"),
         )
@@ -134,9 +156,9 @@ class Run:
     ) -> Record:
         request, schedule, source = self._request, self._schedule, self.source
         had_files = bool(folder.files.names())
-        picture = self._discover() if schedule.is_unprompted else None
+        picture = self._discover(earlier) if schedule.is_unprompted else None
         self._announce()
-        route = Route(schedule.marks, schedule.start, request.forward_only)
+        route = schedule.route()
         snapshots = self._inputs.snapshots_in(folder)
         ledger = ledger_after(earlier, folder, self._inputs, route, snapshots)
         if ledger.frames:
@@ -157,9 +179,16 @@ class Run:
             is_covered = index is not None and schedule.covers(index)
             return is_covered and (index not in kept or index in filling.lost)
 
+        def is_stale(file: str) -> bool:
+            if (name := layout.frame_of(file)) is None:
+                return "/" in file
+            return layout.is_of_passing_object(file) and source.index_of(name) not in ledger.done
+
         result.check_room(layout, is_written)
         # The files of an object that is gone must not pass for those of a later one with its id.
-        folder.files.delete(lambda file: "/" in file and layout.frame_of(file) is None)
+        folder.files.delete(is_stale)
+        if not ledger.frames:
+            DetailsFile(folder.path).path.unlink(missing_ok=True)
         if picture:
             folder.files.write(FOUND, picture)
             _log.info("%s shows them; --point, --box or --mask chooses others", request.out / FOUND)
@@ -171,8 +200,19 @@ class Run:
 
         if source.problem:
             _log.warning("%s", source.problem)
-        if (last := max(schedule.marks)) >= ledger.done.stop:
+        if (last := max(schedule.marks, default=0)) >= ledger.done.stop:
             _log.warning("the video ended before the prompts of frame %d", last)
+        if (search := self._inputs.search) and not ledger.detected:
+            _log.warning(
+                "the detector found no %s; --detect-score lowers its bar",
+                " or ".join(search.classes),
+            )
+        for x in (
+            sorted(schedule.mentioned_ids - {*schedule.first_marks, *ledger.detected})
+            if search
+            else ()
+        ):
+            _log.warning("the prompts speak of object %d, which was never marked or found", x)
         record = report.record("complete")
 
         def is_outdated(file: str) -> bool:

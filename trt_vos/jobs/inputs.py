@@ -12,6 +12,7 @@ from trt_vos.runtime.engine import Engine, check_frame_size, check_takes_clicks
 from trt_vos.runtime.media.sinks.layout import Layout
 from trt_vos.runtime.media.sources.frame_folder import FrameFolder
 from trt_vos.runtime.media.sources.opening import open_source
+from trt_vos.runtime.search import Search, known_classes
 from trt_vos.runtime.snapshots import Snapshots
 from trt_vos.storage import digest
 
@@ -29,6 +30,10 @@ _ADDED_LATER = ("memory", "shortcuts")  # a run of an earlier release goes on wi
 class Inputs:
     def __init__(self, engine: Engine, request: Request) -> None:
         self.request, self.gpu = request, engine.gpu
+        self.search: Search | None = None
+        if request.detect is not None:
+            classes = known_classes(engine.manifest, request.detect)
+            self.search = Search(classes, request.detect_every, request.detect_score)
         self.source = source = open_source(request.video, engine.gpu)
         try:
             check_frame_size(engine, *source.size)
@@ -40,6 +45,9 @@ class Inputs:
             raise
         manifest = engine.manifest
         settings = [asdict(request.products), request.forward_only, request.max_objects]
+        self._searching: list[object] = []
+        if self.search:
+            self._searching = [asdict(self.search), manifest.versions.get("detector weights")]
         # A run that an earlier release began on the CPU must go on wherever `auto` now takes it.
         backend = "onnxruntime" if engine.backend == "openvino" else engine.backend
         self.fingerprints = {
@@ -49,7 +57,7 @@ class Inputs:
             "engine": digest([manifest.recipe, manifest.precision, backend]),
             "shortcuts": digest([manifest.networks[0].has_focus, engine.backend]),
             "memory": digest(asdict(manifest.memory)),
-            "options": digest(settings),
+            "options": digest(settings + self._searching),
         }
 
     def paths(self) -> list[Path]:
@@ -59,7 +67,12 @@ class Inputs:
         return [*clip, *self.schedule.paths]
 
     def layout(self, ids: list[int]) -> Layout:
-        return Layout(self.request.products, ids, shows_found=self.schedule.is_unprompted)
+        return Layout(
+            self.request.products,
+            None if self.search else ids,
+            shows_found=self.schedule.is_unprompted,
+            frames_are_files=isinstance(self.source, FrameFolder),
+        )
 
     def has_marks_of(self, earlier: Record) -> bool:
         kind = "marks" if "marks" in earlier.fingerprints else "prompts"
@@ -82,5 +95,7 @@ class Inputs:
             )
 
     def snapshots_in(self, folder: ResultFolder) -> Snapshots:
-        inputs = digest([self.fingerprints[kind] for kind in ("video", "engine", "memory")])
-        return Snapshots(folder.snapshots, inputs, self.request.snapshots)
+        inputs = [self.fingerprints[kind] for kind in ("video", "engine", "memory")]
+        return Snapshots(
+            folder.snapshots, digest([*inputs, *self._searching]), self.request.snapshots
+        )

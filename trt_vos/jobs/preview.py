@@ -19,7 +19,6 @@ from trt_vos.runtime.media.sinks.grid import with_grid
 from trt_vos.runtime.media.sinks.layout import PREVIEW
 from trt_vos.runtime.media.sinks.painting import Painter
 from trt_vos.runtime.result import FrameResult
-from trt_vos.runtime.route import Route
 from trt_vos.runtime.walker import Walker
 
 _log = logging.getLogger(__name__)
@@ -40,10 +39,10 @@ def write_preview(engine: Engine, request: Request, frame: str | None) -> tuple[
             if schedule.is_unprompted:
                 shown, masks = source.frame_at(index), Masks([np.zeros(source.size, np.uint8)])
             else:
-                route = Route(schedule.marks, schedule.start, request.forward_only)
+                route = schedule.route()
                 snapshots = None if source.is_live else inputs.snapshots_in(folder)
                 with closing(Core(engine, source.size)) as core:
-                    walker = Walker(core, source, snapshots, is_soft=False)
+                    walker = Walker(core, source, snapshots, search=inputs.search, is_soft=False)
                     with progress_bar(None, "frame", shown=index != route.origin) as bar:
                         for _ in walker.approach(route, index):
                             bar.update()

@@ -22,6 +22,7 @@ class ObjectRecord:
     absent: Ranges
     uncertain: Ranges
     jumps: Ranges = field(default_factory=list)
+    class_name: str | None = None
 
 
 @dataclass
@@ -42,6 +43,7 @@ class Record:
     status: Status
     version: str
     video: str
+    video_path: str | None = None  # absolute, for `export`
     problem: str | None
     model: str
     random_weights: bool
@@ -50,6 +52,7 @@ class Record:
     width: int
     first_frame: int
     frames: int
+    detect: list[str] = field(default_factory=list)
     objects: list[ObjectRecord]
     cuts: list[int] = field(default_factory=list)
     review: Ranges = field(default_factory=list)

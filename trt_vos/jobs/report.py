@@ -1,6 +1,7 @@
 """Gathers a run's record, at any moment of the run."""
 
 import time
+from pathlib import Path
 
 from trt_vos import __version__
 from trt_vos.jobs.filling import Filling
@@ -21,16 +22,18 @@ class Report:
 
     def _objects(self) -> list[ObjectRecord]:
         schedule, ledger = self._inputs.schedule, self._ledger
+        firsts = schedule.first_marks | ledger.detected
         return [
             ObjectRecord(
                 x,
                 schedule.names.get(x),
-                index,
-                list(ledger.absent[x]),
+                firsts[x][0],
+                ledger.absent(x),
                 list(ledger.uncertain[x]),
                 list(self._filling.doubts.jumps[x]),
+                self._filling.class_of(x),
             )
-            for x, (index, _) in sorted(schedule.first_marks.items())
+            for x in sorted(firsts)
         ]
 
     def record(self, status: Status) -> Record:
@@ -46,6 +49,9 @@ class Report:
             status=status,
             version=__version__,
             video=without_password(inputs.request.video),
+            video_path=None
+            if inputs.source.is_live
+            else str(Path(inputs.request.video).absolute()),
             problem=inputs.source.problem,
             model=engine.model,
             random_weights=engine.manifest.random_weights,
@@ -54,6 +60,7 @@ class Report:
             width=inputs.source.size[1],
             first_frame=inputs.schedule.start,
             frames=ledger.frames,
+            detect=list(inputs.search.classes if inputs.search else ()),
             objects=objects,
             cuts=cuts,
             review=joined([*doubtful, *((x, x) for x in cuts)]),

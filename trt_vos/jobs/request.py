@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from trt_vos.runtime.detector import LEAST_SCORE
 from trt_vos.runtime.marks import Prompt
+from trt_vos.runtime.media.prompts.prompt_file import Entry
 from trt_vos.runtime.media.sinks.layout import Products
+from trt_vos.runtime.search import EVERY
 from trt_vos.runtime.snapshots import MOST_FILES
 
 
@@ -14,8 +17,13 @@ class Request:
     video: str
     out: Path
     mask: Path | None = None  # a file or a folder
-    prompts_file: Path | None = None
+    prompts_file: Path | None = None  # ours, or a file or folder of labels
     prompts: Sequence[Prompt] = ()
+    outlines: Sequence[Entry] = ()
+    detect: str | None = None  # classes, with commas between
+    detect_every: int = EVERY
+    detect_score: float = LEAST_SCORE
+    expects_prompts: bool = False  # choosing the objects ourselves then deserves a warning
     # Each of these is a frame's name, or else its position from 0.
     frame: str | None = None  # that `prompts` and a single mask are on
     start: str | None = None

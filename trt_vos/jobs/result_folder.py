@@ -11,7 +11,8 @@ from trt_vos.errors import Damaged, InputError, explaining_damage
 from trt_vos.jobs import first_release
 from trt_vos.jobs.record import RUN, Record, read_record
 from trt_vos.ownership import PRIVATE, OwnedFiles
-from trt_vos.runtime.media.sinks.layout import FOUND, PREVIEW, Layout
+from trt_vos.runtime.media.sinks.details import DETAILS
+from trt_vos.runtime.media.sinks.layout import FOUND, IMAGES, PREVIEW, Layout
 from trt_vos.runtime.snapshots import Snapshots
 
 
@@ -79,7 +80,8 @@ class ResultFolder:
             coming.files.delete(lambda _: True)
             Snapshots(coming.snapshots).clear()
             coming._drop_run()
-            coming.files.record.unlink(missing_ok=True)
+            for path in (coming.files.record, coming.path / DETAILS):
+                path.unlink(missing_ok=True)
             for folder in (coming.snapshots, coming.files.record.parent, self._next):
                 with suppress(OSError):
                     folder.rmdir()
@@ -102,6 +104,8 @@ class ResultFolder:
             self.snapshots.mkdir(exist_ok=True)
             for path in coming.snapshots.glob("*.npz"):
                 path.rename(self.snapshots / path.name)
+        if (coming.path / DETAILS).exists():
+            (coming.path / DETAILS).replace(self.path / DETAILS)
         (coming.path / RUN).rename(self.path / RUN)
         self._drop_next()
         self.files.reload()
@@ -141,8 +145,11 @@ class ResultFolder:
         """Refuse before any work if a file of the user's has the name of one to be written."""
         for name in layout.single_files:
             self.files.check_free(name)
-        for folder in layout.folders:
-            for path in (self.path / folder).glob("*.png"):
+        patterns = dict.fromkeys(layout.folders, "*.png") | (
+            {IMAGES: "*.jpg"} if layout.has_images else {}
+        )
+        for folder, pattern in patterns.items():
+            for path in (self.path / folder).glob(pattern):
                 if is_written(path.stem):
                     self.files.check_free(f"{folder}/{path.name}")
 

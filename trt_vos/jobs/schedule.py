@@ -10,11 +10,13 @@ import numpy as np
 
 from trt_vos.errors import InputError
 from trt_vos.jobs.request import Request
-from trt_vos.runtime.labels import ids_in
+from trt_vos.runtime.labels import compact, ids_in
 from trt_vos.runtime.marks import Mark, Marks, Prompt, checked, in_order, marks_of
 from trt_vos.runtime.media.images import image_files, last_number
+from trt_vos.runtime.media.prompts.label_files import read_any_prompts
 from trt_vos.runtime.media.prompts.masks import MaskReader
-from trt_vos.runtime.media.prompts.prompt_file import Entry, read_prompts
+from trt_vos.runtime.media.prompts.prompt_file import Entry
+from trt_vos.runtime.media.prompts.shapes import filled
 from trt_vos.runtime.media.sources.contract import Source
 from trt_vos.runtime.media.sources.frame_folder import FrameFolder
 from trt_vos.runtime.region import Region
@@ -36,6 +38,7 @@ class _Given:
     """What the flags and files say of one frame."""
 
     masks: list[_MaskFile] = field(default_factory=list)
+    outlines: list[Entry] = field(default_factory=list)  # with polygons or run lengths
     prompts: list[Prompt] = field(default_factory=list)
     removed: list[int] = field(default_factory=list)
     corrected: set[int] = field(default_factory=set)
@@ -50,6 +53,7 @@ class Schedule:
         if self.end is not None and self.end < self.start:
             raise InputError(f"--end {request.end} comes before --start {request.start}")
         self.names: dict[int, str] = {}
+        self.classes: dict[int, str] = {}
         self.marks: dict[int, Marks] = {}
         self.paths = [request.prompts_file] if request.prompts_file else []  # all that are read
         self._given: dict[int, _Given] = defaultdict(_Given)
@@ -60,15 +64,24 @@ class Schedule:
             self._add_masks(request.mask, chosen)
         if request.prompts:
             self._given[chosen].prompts += request.prompts
-        for entry in read_prompts(request.prompts_file) if request.prompts_file else ():
+        entries = list(request.outlines)
+        if request.prompts_file:
+            clip, frame = Path(request.video).stem, chosen if request.frame else None
+            entries += read_any_prompts(request.prompts_file, source, clip, frame, self.start)
+        for entry in entries:
             self._add_entry(entry, chosen)
         self.paths += [file.path for given in self._given.values() for file in given.masks]
-        self.is_unprompted = not (request.mask or request.prompts or request.prompts_file)
+        self.detects = request.detect is not None
+        given_any = request.mask or request.prompts or request.outlines or request.prompts_file
+        self.is_unprompted = not (given_any or self.detects)
         self._drop_outside()
         self.first_marks: dict[int, tuple[int, Region | None]] = {}  # id: frame and mask
         for index, given in sorted(self._given.items()):
             self._set(index, self._marks_of(index, given))
         self.anchor = min((frame for frame, _ in self.first_marks.values()), default=chosen)
+        if self.detects:  # any id may turn out to be that of an object which the detector finds
+            self.anchor = self.start
+            return
         self._check_tracked()
         if not self.is_unprompted and not self.first_marks:
             origin = request.mask or request.prompts_file or "the prompt"
@@ -124,6 +137,14 @@ class Schedule:
             return
         if entry.name:
             self.names[entry.id] = entry.name
+        if (
+            entry.class_name
+            and self.classes.setdefault(entry.id, entry.class_name) != entry.class_name
+        ):
+            both = f"{self.classes[entry.id]!r} and {entry.class_name!r}"
+            raise InputError(f"{where} gives object {entry.id} two classes, {both}")
+        if entry.polygons or entry.rle:
+            given.outlines.append(entry)
         if entry.remove:
             given.removed.append(entry.id)
         if entry.correction:
@@ -147,21 +168,39 @@ class Schedule:
             own = labels == file.object_id if len(ids_in(labels)) > 1 else labels > 0
             if not own.any():
                 raise InputError(f"the mask {file.path} does not hold object {file.object_id}")
-            labels = own * np.uint8(file.object_id)
+            labels = compact(own * np.uint16(file.object_id))
         if self._request.first_appearances:
             labels = np.where(np.isin(labels, list(self.first_marks)), 0, labels)
         return labels
 
+    def _outlined(self, entry: Entry, index: int) -> np.ndarray:
+        size = self._source.size
+        mask = filled(entry.polygons, size) if entry.polygons else np.zeros(size, bool)
+        if entry.rle:
+            mask |= self._reader.fit(entry.rle.mask(), Path(self._request.prompts_file or ""))
+        if not mask.any():
+            raise InputError(
+                f"frame {self._source.name_of(index)}: the outline of object {entry.id} holds no "
+                f"pixel of the {size[1]}x{size[0]} frame; its coordinates must be pixels"
+            )
+        return mask
+
     def _marks_of(self, index: int, given: _Given) -> Marks:
         size, marks = self._source.size, dict[int, Mark]()
+
+        def add(object_id: int, mask: np.ndarray) -> None:
+            earlier = marks.get(object_id, Mark(object_id)).mask
+            whole = mask | (earlier.mask(size) if earlier else False)
+            marks[object_id] = Mark(object_id, mask=Region.of(whole))
+
+        for entry in given.outlines:
+            add(entry.id or 0, self._outlined(entry, index))
         merged = np.zeros(size if given.masks else 0, np.uint8)
         for file in given.masks:
             labels = self._read(file)
             merged = np.where(labels > 0, labels, merged)
             for x in ids_in(labels):
-                earlier = marks.get(x, Mark(x)).mask
-                own = (labels == x) | (earlier.mask(size) if earlier else False)
-                marks[x] = Mark(x, mask=Region.of(own))
+                add(x, labels == x)
                 given.corrected |= {x} if file.corrects else set()
         if given.masks and not marks and self.first_marks and not self._request.first_appearances:
             _log.warning("skipping %s: it is empty", given.masks[0].path)
@@ -184,7 +223,7 @@ class Schedule:
 
     def _check_tracked(self) -> None:
         """Find corrections and removals of objects that are not being tracked."""
-        origin = Route(self.marks, self.start, self._request.forward_only).origin
+        origin = self.route().origin
         for step in (1, -1):
             tracked: set[int] = set()
             for index in (x for x in sorted(self.marks)[::step] if (x - origin) * step >= 0):
@@ -206,9 +245,17 @@ class Schedule:
         else:
             raise InputError(f"{where}: object {mark.id} needs a box or a positive point")
 
-    def mark_found(self, labels: np.ndarray) -> None:
+    def mark_found(self, labels: np.ndarray, classes: dict[int, str]) -> None:
         """Where the user marked nothing, the objects found on the anchor are its mask."""
+        self.classes = classes
         self._set(self.anchor, marks_of(self._source.size, labels, (), void=False))
+
+    def route(self) -> Route:
+        return Route(self.marks, self.start, self._request.forward_only or self.detects)
+
+    @property
+    def mentioned_ids(self) -> set[int]:
+        return {*self.names, *self.classes, *(x.id for xs in self.marks.values() for x in xs)}
 
     @property
     def has_clicks(self) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from trt_vos.errors import InputError
-from trt_vos.runtime.labels import MAX_ID, VOID, Picture, ids_in, without_void
+from trt_vos.runtime.labels import MAX_ID, VOID, Picture, compact, ids_in, without_void
 from trt_vos.runtime.media.images import PALETTE, open_image
 from trt_vos.runtime.media.prompts import soft_edges
 from trt_vos.runtime.media.prompts.soft_edges import pack, solid_and_edge_values, unpack
@@ -16,6 +16,7 @@ from trt_vos.runtime.media.prompts.soft_edges import pack, solid_and_edge_values
 _log = logging.getLogger(__name__)
 KINDS = ("auto", "labels", "binary", "colours")
 _ASPECT_SLACK = 0.02
+_MOST_COLOURS = 254
 _NOISE = 24  # how far JPEG moves a flat grey
 
 
@@ -36,31 +37,31 @@ def _one_object(inside: np.ndarray) -> np.ndarray:
     return inside.astype(np.uint8)
 
 
-def _as_ids(values: np.ndarray) -> np.ndarray:
-    if values.max() > MAX_ID and not (values % 257).any():  # 8 bits, stretched to 16
+def _as_ids(values: np.ndarray, kind: str) -> np.ndarray:
+    if values.max() > VOID and not (values % 257).any():  # 8 bits, stretched to 16
         values = values // 257
-    if values.max() > MAX_ID:
+    if values.max() > VOID:
         values = np.where(values == 0xFFFF, VOID, values)
-    if values.max() > MAX_ID and len(np.unique(values[values > 0])) == 1:
+    if kind != "labels" and values.max() > VOID and len(np.unique(values[values > 0])) == 1:
         return _one_object(values > 0)
     if values.max() > MAX_ID or values.min() < 0 or (values % 1).any():
         raise _Unclear(
             f"holds values up to {values.max()}, but ids are whole numbers up to {MAX_ID}; "
             "renumber them, or pass --mask-kind binary for one object"
         )
-    return values.astype(np.uint8)
+    return compact(values.astype(np.uint16))
 
 
 def _grey(values: np.ndarray, kind: str, is_lossy: bool) -> np.ndarray:
     top = values.max()
     if kind == "labels" or top == 0:
-        return _as_ids(values)
+        return _as_ids(values, kind)
     if values.dtype.kind == "f" and top <= 1:
         return _one_object(values >= 0.5)
     solid, edges = solid_and_edge_values(values)
     is_soft = is_lossy or (len(edges) > 0 and top > _NOISE)
     if not is_soft:
-        return _one_object(values > 0) if kind == "binary" else _as_ids(values)
+        return _one_object(values > 0) if kind == "binary" else _as_ids(values, kind)
     level = _commonest(values[values > top // 2])
     noise = _NOISE * max(1, top / 255)
     between = solid[(solid > noise) & (solid < level - noise)]
@@ -90,6 +91,11 @@ def _is_indexed(image: Image.Image) -> bool:
     return len(edges) < 2 and len(solid) >= len(used) / 4
 
 
+def has_other_shape(size: tuple[int, ...], frame_size: tuple[int, int]) -> bool:
+    (tall, wide), (height, width) = size, frame_size
+    return abs(wide * height / (tall * width) - 1) > _ASPECT_SLACK + 1 / min(tall, wide)
+
+
 class MaskReader:
     """Reads the masks of one clip. A colour means the same object in all of them."""
 
@@ -107,8 +113,8 @@ class MaskReader:
         for known, object_id in self._ids.items():
             if np.abs(unpack(np.array(known)) - unpack(np.array(colour))).max() <= slack:
                 return object_id
-        if len(self._ids) == MAX_ID - 1:
-            raise _Unclear(f"has more than {MAX_ID - 1} colours; is it a mask?")
+        if len(self._ids) == _MOST_COLOURS:
+            raise _Unclear(f"has more than {_MOST_COLOURS} colours; is it a mask?")
         return self._ids.setdefault(colour, len(self._ids) + 1)
 
     def _coloured(self, rgb: np.ndarray, is_lossy: bool) -> np.ndarray:
@@ -185,7 +191,7 @@ class MaskReader:
         if (tall, wide) == self._size:
             return labels
         sizes = f"is {wide}x{tall} and the video {width}x{height}"
-        if abs(wide * height / (tall * width) - 1) > _ASPECT_SLACK + 1 / min(tall, wide):
+        if has_other_shape(labels.shape, self._size):
             raise _Unclear(f"{sizes}, another shape; draw it on a whole, upright frame")
         self._warn(f"{sizes}, so it is resized", path)
         fitted = np.asarray(
@@ -195,8 +201,15 @@ class MaskReader:
             raise _Unclear(f"{sizes}, at which size object {min(lost)} vanishes; draw it larger")
         return fitted
 
+    def fit(self, mask: np.ndarray, path: Path) -> np.ndarray:
+        """One object's mask, which is stored in the file `path`, at the video's size."""
+        try:
+            return self._fitted(mask.astype(np.uint8), path) > 0
+        except _Unclear as error:
+            raise InputError(f"a mask in {path} {error}") from None
+
     def read(self, path: Path) -> np.ndarray:
-        """uint8 [H, W] at the video's size, with no void. It may be empty."""
+        """Labels [H, W] at the video's size, with no void. It may be empty."""
         try:
             labels = self._labels(open_image(path))
             labels = self._fitted(without_void(labels) if self._void else labels, path)

@@ -8,10 +8,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from trt_vos.errors import InputError
 from trt_vos.runtime.labels import MAX_ID
+from trt_vos.runtime.media.prompts.shapes import Polygon, RunLengths
 from trt_vos.storage import read_text
 
 FORMAT = 1
-MOST_BYTES = 16 << 20
 
 
 class Entry(BaseModel):
@@ -20,10 +20,13 @@ class Entry(BaseModel):
     frame: Annotated[int, Field(ge=0)] | str | None = None  # a position from 0, or a name
     id: Annotated[int, Field(ge=1, le=MAX_ID)] | None = None
     name: str | None = None
+    class_name: str | None = Field(None, alias="class")
     points: list[tuple[float, float]] = []
     negative_points: list[tuple[float, float]] = []
     box: tuple[float, float, float, float] | None = None
     mask: str | None = None  # a path from the file's folder
+    polygons: list[Polygon] = []
+    rle: RunLengths | None = None
     remove: bool = False
     absent: bool = False
     correction: bool = False  # it mends the object where it is tracked, and never starts it
@@ -32,42 +35,60 @@ class Entry(BaseModel):
     def has_clicks(self) -> bool:
         return bool(self.points or self.negative_points or self.box)
 
+    @property
+    def has_mask(self) -> bool:
+        return bool(self.mask or self.polygons or self.rle)
+
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
-        if self.id is None and (self.has_clicks or self.remove or self.absent or self.name):
+        is_marked = self.has_clicks or self.has_mask
+        is_drawn, is_described = self.polygons or self.rle, self.name or self.class_name
+        if self.id is None and (
+            self.has_clicks or is_drawn or self.remove or self.absent or is_described
+        ):
             raise ValueError('it needs an "id"')
-        if self.remove and (self.has_clicks or self.mask):
+        if self.remove and is_marked:
             raise ValueError("it cannot both remove and mark an object")
-        if self.absent and (self.has_clicks or self.mask or self.remove):
+        if self.absent and (is_marked or self.remove):
             raise ValueError("an object that is absent cannot also be marked or removed")
-        if not (self.has_clicks or self.mask or self.remove or self.absent or self.name):
-            raise ValueError('it needs "points", "box", "mask", "name", "absent" or "remove"')
+        if not (is_marked or self.remove or self.absent or is_described):
+            raise ValueError(
+                'it needs "points", "box", "mask", "polygons", "rle", "name", "class", '
+                '"absent" or "remove"'
+            )
         return self
 
 
-def read_prompts(path: Path) -> list[Entry]:
+def checked_entry(prompt: object, where: str) -> Entry:
     try:
-        content = json.loads(read_text(path, MOST_BYTES))
+        return Entry.model_validate(prompt)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        field = "".join(f', "{name}"' for name in fault["loc"][:1])
+        raise InputError(f"{where}{field}: {fault['msg'].removeprefix('Value error, ')}") from error
+
+
+def read_json(path: Path, most_bytes: int) -> object:
+    try:
+        return json.loads(read_text(path, most_bytes))
     except json.JSONDecodeError as error:
         raise InputError(f"{path}, line {error.lineno}: {error.msg}; it must be JSON") from error
     except RecursionError as error:
         raise InputError(f"{path} is nested too deeply to be a prompts file") from error
+
+
+def entries_in(path: Path, content: object) -> list[Entry]:
     fields = content if isinstance(content, dict) else {}
     version, prompts = fields.get("format"), fields.get("prompts")
     if isinstance(version, int) and version > FORMAT:
         raise InputError(f"{path} has format {version}, from a newer trt-vos; upgrade trt-vos")
     if version != FORMAT or not isinstance(prompts, list) or not prompts:
-        raise InputError(f'{path} must hold {{"format": {FORMAT}, "prompts": [{{...}}, ...]}}')
-    entries = []
-    for number, prompt in enumerate(prompts, 1):
-        try:
-            entry = Entry.model_validate(prompt)
-        except ValidationError as error:
-            fault = error.errors()[0]
-            field = "".join(f', "{name}"' for name in fault["loc"][:1])
-            reason = fault["msg"].removeprefix("Value error, ")
-            raise InputError(f"{path}, prompt {number}{field}: {reason}") from error
+        raise InputError(
+            f'{path} must hold {{"format": {FORMAT}, "prompts": [{{...}}, ...]}}, '
+            "or be a COCO or LabelMe file"
+        )
+    entries = [checked_entry(x, f"{path}, prompt {n}") for n, x in enumerate(prompts, 1)]
+    for entry in entries:
         if entry.mask:
             entry.mask = str(path.parent / entry.mask.replace("\\", "/"))
-        entries.append(entry)
     return entries

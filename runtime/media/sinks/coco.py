@@ -1,58 +1,64 @@
-"""COCO JSON, written as it comes: an image for each frame and a category for each object."""
+"""COCO JSON with RLE masks, written as it comes."""
 
 import json
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from pycocotools import mask as rle
+from pycocotools import mask as coco
 
-from trt_vos.runtime.labels import ids_in
-from trt_vos.runtime.media.sources.contract import Frame
+from trt_vos.runtime import rle
+from trt_vos.runtime.media.sinks.samples import CREDIT, Identity, Sample, SampleWriter
 
-OPENING = '{"info": {"description": "model-labelled by trt-vos"},\n'
+OPENING = f'{{"info": {{"description": "{CREDIT}"}},\n'
+
+
+def _annotation(mask: np.ndarray, identity: Identity, score: float | None) -> dict[str, Any]:
+    encoded = rle.encode(mask)
+    tracking = {"track_id": identity.track} | ({} if score is None else {"score": score})
+    return {
+        "category_id": identity.category,
+        "segmentation": encoded,
+        "bbox": coco.toBbox(encoded).tolist(),
+        "area": int(coco.area(encoded)),
+        "iscrowd": 0,
+        **tracking,
+        # CVAT and Datumaro look here.
+        "attributes": tracking | ({"name": identity.name} if identity.name else {}),
+    }
 
 
 @contextmanager
-def coco_writer(
-    path: Path, names: Mapping[int, str]
-) -> Iterator[Callable[[Frame, np.ndarray], None]]:
-    numbers = count(1)
-    seen: set[int] = set()
+def coco_writer(path: Path, categories: Mapping[int, str]) -> Iterator[SampleWriter]:
+    """The file lists `categories`, and any others that its objects have."""
+    numbers, names = count(1), dict(categories)
     with (
         path.open("w", encoding="ascii") as file,
         tempfile.TemporaryFile("w+", encoding="ascii", dir=path.parent) as images,
     ):
 
-        def write(frame: Frame, labels: np.ndarray) -> None:
-            height, width = labels.shape
-            image = {"id": frame.index, "file_name": frame.name, "height": height, "width": width}
+        def write(sample: Sample) -> None:
+            height, width = sample.labels.shape
+            image = {"id": sample.number, "file_name": sample.image, "height": height}
+            image |= {"width": width, "frame_id": sample.frame}
+            image |= {"video": sample.clip} if sample.clip else {}
             images.write(",\n" * (images.tell() > 0) + json.dumps(image))
-            by_column = np.asfortranarray(labels)
-            for object_id in ids_in(labels):
-                seen.add(object_id)
-                encoded = rle.encode((by_column == object_id).view(np.uint8))
-                annotation = {
-                    "id": (number := next(numbers)),
-                    "image_id": frame.index,
-                    "category_id": object_id,
-                    "segmentation": {"size": [height, width], "counts": encoded["counts"].decode()},
-                    "bbox": rle.toBbox(encoded).tolist(),
-                    "area": int(rle.area(encoded)),
-                    "iscrowd": 0,
-                }
+            by_column = np.asfortranarray(sample.labels)
+            for x, identity in sample.objects.items():
+                names[identity.category] = identity.class_name
+                annotation = {"id": (number := next(numbers)), "image_id": sample.number}
+                annotation |= _annotation(by_column == x, identity, sample.scores.get(x))
                 file.write(",\n" * (number > 1) + json.dumps(annotation))
 
-        file.write(OPENING + '"annotations": [\n')
+        file.write(OPENING + '"licenses": [],\n"annotations": [\n')
         yield write
         file.write('],\n"images": [\n')
         images.seek(0)
         shutil.copyfileobj(images, file)
-        categories = [
-            {"id": x, "name": names.get(x, f"object {x}")} for x in sorted({*seen, *names})
-        ]
-        file.write(f'],\n"categories": {json.dumps(categories)}}}\n')
+        listed = [{"id": x, "name": names[x], "supercategory": ""} for x in sorted(names)]
+        file.write(f'],\n"categories": {json.dumps(listed)}}}\n')

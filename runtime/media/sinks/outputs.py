@@ -1,18 +1,29 @@
 """Writes everything that a result has for a frame."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from trt_vos.errors import InputError
 from trt_vos.ownership import OwnedFiles
+from trt_vos.runtime.labels import ids_in
 from trt_vos.runtime.masks import Masks
-from trt_vos.runtime.media.images import as_png, label_image, open_image
+from trt_vos.runtime.media.images import as_png, label_image, read_labels
 from trt_vos.runtime.media.sinks.coco import coco_writer
-from trt_vos.runtime.media.sinks.layout import COCO, CUTOUTS, MASKS, MATTES, OVERLAY, Layout
+from trt_vos.runtime.media.sinks.details import Details, DetailsFile
+from trt_vos.runtime.media.sinks.layout import (
+    COCO,
+    CUTOUTS,
+    IMAGES,
+    MASKS,
+    MATTES,
+    OVERLAY,
+    Layout,
+)
 from trt_vos.runtime.media.sinks.overlay import overlay_writer
+from trt_vos.runtime.media.sinks.samples import Identity, Sample, as_jpeg
 from trt_vos.runtime.media.sources.contract import Frame, Source
 from trt_vos.runtime.media.threads import Lane
 
@@ -27,6 +38,7 @@ class Outputs(ExitStack):
         """A `gpu` may encode the overlay."""
         super().__init__()
         self._files, self._layout, self._gpu = files, layout, gpu
+        self._details = DetailsFile(files.folder)
         self._writers: list[Writer] = []
         self._frame_lane = self.enter_context(Lane())
 
@@ -39,13 +51,15 @@ class Outputs(ExitStack):
             self._files.write(f"{CUTOUTS}/{file}", as_png(Image.fromarray(rgba)))
 
     def _write_frame(self, frame: Frame, masks: Masks) -> None:
-        products = self._layout.products
-        for x in self._layout.ids if products.mattes or products.cutouts else ():
-            matte = masks.soft_mask(x) if products.mattes == "soft" else masks.mask(x) * _OPAQUE
-            self._write_object(frame.name, x, frame.rgb, matte)
+        products, ids = self._layout.products, self._layout.ids
+        if products.mattes or products.cutouts:
+            for x in masks.depths if ids is None else ids:
+                matte = masks.soft_mask(x) if products.mattes == "soft" else masks.mask(x) * _OPAQUE
+                self._write_object(frame.name, x, frame.rgb, matte)
         self._files.write(f"{MASKS}/{frame.name}.png", as_png(label_image(masks.labels)))
 
     def write_frame(self, frame: Frame, masks: Masks) -> None:
+        self._details.append(frame.index, Details.of(masks))
         self._frame_lane.submit(self._write_frame, frame, masks)
 
     def write_blank(self, name: str, object_id: int, size: tuple[int, int]) -> None:
@@ -56,22 +70,37 @@ class Outputs(ExitStack):
     def flush_frames(self) -> None:
         self._frame_lane.flush()
 
-    def begin_sequence(self, source: Source, names: Mapping[int, str], *others: Writer) -> None:
+    def _coco(self, draft: Path, source: Source, identify: Callable[[int], Identity]) -> Writer:
+        known = [identify(x) for x in self._layout.ids or ()]
+        write = self.enter_context(coco_writer(draft, {x.category: x.class_name for x in known}))
+
+        def append(frame: Frame, labels: np.ndarray) -> None:
+            if self._layout.has_images:
+                self._files.write(f"{IMAGES}/{frame.name}.jpg", as_jpeg(frame.rgb))
+            file = source.file_of(frame.index)
+            image = file.name if file else f"{frame.name}.jpg"
+            scores = (self._details.read(frame.index) or Details()).scores
+            objects = {x: identify(x) for x in ids_in(labels)}
+            write(Sample(frame.index, None, frame.index, image, labels, objects, scores))
+
+        return append
+
+    def begin_sequence(
+        self, source: Source, identify: Callable[[int], Identity], *others: Writer
+    ) -> None:
         self._writers = list(others)
         if self._layout.products.overlay:
             draft = self.enter_context(self._files.writing(OVERLAY))
             self._writers.append(self.enter_context(overlay_writer(draft, source, self._gpu)))
         if self._layout.products.coco:
             draft = self.enter_context(self._files.writing(COCO))
-            self._writers.append(self.enter_context(coco_writer(draft, names)))
+            self._writers.append(self._coco(draft, source, identify))
         self._sequence_lane = self.enter_context(Lane())
 
     def _append(self, frame: Frame, labels: np.ndarray | None) -> None:
         if labels is None:
             path = self._files.folder / MASKS / f"{frame.name}.png"
-            labels = np.asarray(open_image(path))
-            if labels.shape != frame.rgb.shape[:2] or labels.dtype != np.uint8:
-                raise InputError(f"{path} is no longer this frame's labels; move it away")
+            labels = read_labels(path, frame.rgb.shape[:2])
         for write in self._writers:
             write(frame, labels)
 

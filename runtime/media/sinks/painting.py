@@ -13,6 +13,8 @@ import numpy as np
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from PIL import Image, ImageDraw, ImageFont
 
+from trt_vos.runtime.media.planes import planes_of
+
 _BLACK, _WHITE, _NEUTRAL = 16, 235, 128
 _THREADS = 4  # for the conversion to YUV, which is half of the painting
 
@@ -73,12 +75,6 @@ def _centres(labels: np.ndarray) -> dict[int, tuple[int, int]]:
     return centres
 
 
-def _plane(frame: av.VideoFrame, number: int) -> np.ndarray:
-    plane = frame.planes[number]
-    rows = np.frombuffer(memoryview(plane), np.uint8).reshape(-1, plane.line_size)
-    return rows[: plane.height, : plane.width]
-
-
 class Painter:
     def __init__(self) -> None:
         self._converter = VideoReformatter()
@@ -95,11 +91,12 @@ class Painter:
             dst_color_range=ColorRange.MPEG,
             threads=_THREADS,
         )
-        luma, *chroma = planes = [_plane(frame, number) for number in range(3)]
+        luma, *chroma = planes = planes_of(frame)
         small = np.ascontiguousarray(labels[::2, ::2])
         inside = small > 0
+        hues = small.astype(np.uint8, copy=False)  # they repeat after 256 ids
         for plane, table in zip(chroma, _HALF_CHROMA, strict=True):
-            tint = np.frombuffer(small.tobytes().translate(table), np.uint8).reshape(small.shape)
+            tint = np.frombuffer(hues.tobytes().translate(table), np.uint8).reshape(small.shape)
             np.copyto(plane, (plane >> 1) + tint, where=inside)
         np.copyto(luma[1:], _WHITE, where=labels[1:] != labels[:-1])
         np.copyto(luma[:, 1:], _WHITE, where=labels[:, 1:] != labels[:, :-1])

@@ -2,9 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator
+from contextlib import closing
 from dataclasses import dataclass
 from fractions import Fraction
+from pathlib import Path
 
+import av
 import numpy as np
 
 from trt_vos.errors import InputError
@@ -19,6 +22,7 @@ class Frame:
 
 
 Frames = Generator[Frame, None, None]
+Pictures = Generator[tuple[av.VideoFrame, Fraction], None, None]  # each with its time
 
 
 def numeral(index: int) -> str:
@@ -33,6 +37,13 @@ class Source(ABC):
     pixel_aspect = Fraction(1)
     is_live = False  # it can be read only once
     problem: str | None = None  # damage that was met while reading
+    file: Path | None = None  # the video file, which may have sound
+    timecode: str | None = None
+
+    @property
+    def time_base(self) -> Fraction:
+        """Every frame's time is a multiple of it."""
+        return 1 / self.rate
 
     @abstractmethod
     def frames(self, first: int = 0, last: int | None = None) -> Frames:
@@ -41,6 +52,11 @@ class Source(ABC):
     @abstractmethod
     def backward(self, first: int, last: int) -> Frames:
         """From frame `last` down to frame `first`, in bounded memory."""
+
+    def pictures(self, first: int, last: int) -> Pictures:
+        """The same frames with their own depth and colours. A video's may still need turning."""
+        with closing(self.frames(first, last)) as frames:
+            yield from ((av.VideoFrame.from_ndarray(x.rgb, "rgb24"), x.time) for x in frames)
 
     def frame_at(self, index: int) -> Frame:
         """One frame, as quickly as it can be had."""
@@ -54,6 +70,10 @@ class Source(ABC):
 
     def name_of(self, index: int) -> str:
         return numeral(index)
+
+    def file_of(self, index: int) -> Path | None:
+        """The image that a frame is read from, if it has one of its own."""
+        return None
 
     def index_of(self, name: str) -> int | None:
         """The frame that has this name."""

@@ -15,20 +15,30 @@ from trt_vos.errors import InputError
 from trt_vos.runtime.labels import check_size
 
 # Without these flags, FFmpeg's colours are off by up to three levels.
-_EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 _THREADS = 4  # on one, converting 1080p with those flags would hold a GPU up
 _SEEK_MARGINS = (0, 1, 10)  # seconds
 
 
-def _upright(rgb: np.ndarray, frame: av.VideoFrame) -> np.ndarray:
-    """Apply the display matrix, which maps (x, y) to (ax + cy, bx + dy)."""
+def _display_matrix(frame: av.VideoFrame) -> list[int]:
+    """The numbers a, b, c and d that map (x, y) to (ax + cy, bx + dy)."""
     matrix = frame.side_data.get("DISPLAYMATRIX")
-    if matrix is not None:
-        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5]
-        if abs(b) > abs(a):
-            rgb, a, d = rgb.transpose(1, 0, 2), c, b
-        rgb = rgb[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
-    return np.ascontiguousarray(rgb)
+    if matrix is None:
+        return [1, 0, 0, 1]
+    return np.frombuffer(bytes(matrix), np.int32)[[0, 1, 3, 4]].tolist()
+
+
+def is_turned(frame: av.VideoFrame) -> bool:
+    a, b, _, _ = _display_matrix(frame)
+    return abs(b) > abs(a)
+
+
+def upright(pixels: np.ndarray, frame: av.VideoFrame) -> np.ndarray:
+    """A frame's RGB, or one of its planes, as it is displayed."""
+    a, b, c, d = _display_matrix(frame)
+    if abs(b) > abs(a):
+        pixels, a, d = pixels.swapaxes(0, 1), c, b
+    return np.ascontiguousarray(pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1])
 
 
 class Decoder:
@@ -119,9 +129,9 @@ class Decoder:
         """A frame of another size, as streams can send, is scaled to `coded_size`."""
         height, width = coded_size
         converted = self._converter.reformat(
-            frame, width, height, "rgb24", interpolation=_EXACT, threads=_THREADS
+            frame, width, height, "rgb24", interpolation=EXACT, threads=_THREADS
         )
-        return _upright(converted.to_ndarray(), frame)
+        return upright(converted.to_ndarray(), frame)
 
 
 def open_decoder(

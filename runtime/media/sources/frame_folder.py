@@ -6,8 +6,10 @@ import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
+import av
 import numpy as np
 
 from trt_vos.errors import InputError
@@ -15,7 +17,7 @@ from trt_vos.ownership import PRIVATE
 from trt_vos.runtime.labels import rgb_of
 from trt_vos.runtime.media.images import image_files, last_number, open_image
 from trt_vos.runtime.media.sinks.layout import FOUND, PREVIEW
-from trt_vos.runtime.media.sources.contract import Frame, Frames, Source
+from trt_vos.runtime.media.sources.contract import Frame, Frames, Pictures, Source
 from trt_vos.runtime.media.threads import read_ahead
 from trt_vos.storage import digest
 
@@ -50,6 +52,15 @@ def _rgb(path: Path) -> np.ndarray:
     return rgb_of(open_image(path))
 
 
+def _deep_picture(path: Path) -> av.VideoFrame | None:
+    """RGB of more than 8 bits, of which Pillow would keep 8."""
+    with suppress(av.FFmpegError), path.open("rb") as file, av.open(file, "r") as container:
+        for picture in container.decode(video=0):
+            if picture.format.components[0].bits > 8:
+                return picture.reformat(format="rgb48le")
+    return None
+
+
 class FrameFolder(Source):
     def __init__(self, path: Path) -> None:
         """`path` is a folder, or one image."""
@@ -78,8 +89,20 @@ class FrameFolder(Source):
     def backward(self, first: int, last: int) -> Frames:
         return read_ahead(self._read(range(len(self.paths))[first : last + 1][::-1]))
 
+    def pictures(self, first: int, last: int) -> Pictures:
+        deep = _deep_picture(self.paths[first])
+        if deep is None or (deep.height, deep.width) != self.size:
+            yield from super().pictures(first, last)
+            return
+        for index in range(first, last + 1):
+            picture = _deep_picture(self.paths[index])
+            yield from [(picture, index / self.rate)] if picture else super().pictures(index, index)
+
     def name_of(self, index: int) -> str:
         return self.paths[index].stem
+
+    def file_of(self, index: int) -> Path:
+        return self.paths[index]
 
     def index_of(self, name: str) -> int | None:
         return self._indices.get(unicodedata.normalize("NFC", name))

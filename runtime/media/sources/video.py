@@ -23,7 +23,7 @@ import av
 import numpy as np
 
 from trt_vos.errors import InputError
-from trt_vos.runtime.media.sources.contract import Frame, Frames, Source, numeral
+from trt_vos.runtime.media.sources.contract import Frame, Frames, Pictures, Source, numeral
 from trt_vos.runtime.media.sources.decoding import Decoder, open_decoder, timed
 from trt_vos.runtime.media.threads import read_ahead
 from trt_vos.storage import cache_folder
@@ -54,7 +54,7 @@ def _checksum(picture: av.VideoFrame) -> int:
 class Video(Source):
     def __init__(self, name: str, gpu: int | None = None) -> None:
         """With a `gpu`, it decodes there if that gives the same frames."""
-        self._name = name
+        self._name, self.file = name, Path(name)
         self._gpu: int | None = None
         self._checksums = array("I")  # of the frames that have been counted
         self._keyframes: list[_Keyframe] = []
@@ -70,6 +70,8 @@ class Video(Source):
             rgb = decoder.rgb(first, self._coded_size)
             self.size, codec = rgb.shape[:2], decoder.stream.codec_context.codec.canonical_name
             self.rate = decoder.rate
+            self._time_base = decoder.stream.time_base or 1 / decoder.rate
+            self.timecode = (decoder.container.metadata | decoder.stream.metadata).get("timecode")
             self.pixel_aspect = decoder.pixel_aspect(self.size != self._coded_size)
             # Other containers give no count, or one that can be too low.
             if decoder.container.format.name.startswith("mov") and decoder.stream.frames:
@@ -79,6 +81,10 @@ class Video(Source):
             obstacle = self._nvdec_obstacle(gpu, codec, rgb)
             _log.info("decoding %s", f"on the CPU ({obstacle})" if obstacle else "with NVDEC")
             self._gpu = None if obstacle else gpu
+
+    @property
+    def time_base(self) -> Fraction:
+        return self._time_base
 
     def _nvdec_obstacle(self, gpu: int, codec: str, expected: np.ndarray) -> str | None:
         if codec not in _EXACT_CODECS:
@@ -150,16 +156,25 @@ class Video(Source):
         while not (yield from self._decoded_from(self._keyframe_before(first))):
             self._can_seek = False
 
-    def _frames(self, first: int, last: int | None) -> Frames:
+    def _span(self, first: int, last: int | None) -> Generator[_Picture, None, None]:
         if last is not None and last < first:
             return
         with closing(self._pictures(first)) as pictures:
-            for index, decoder, picture, time in pictures:
-                if index == first:
-                    yield Frame(index, numeral(index), decoder.rgb(picture, self._coded_size), time)
-                    if index == last:
+            for found in pictures:
+                if found[0] == first:
+                    yield found
+                    if first == last:
                         return
                     first += 1
+
+    def _frames(self, first: int, last: int | None) -> Frames:
+        with closing(self._span(first, last)) as pictures:
+            for index, decoder, picture, time in pictures:
+                yield Frame(index, numeral(index), decoder.rgb(picture, self._coded_size), time)
+
+    def pictures(self, first: int, last: int) -> Pictures:
+        with closing(read_ahead(self._span(first, last))) as pictures:
+            yield from ((picture, time) for _, _, picture, time in pictures)
 
     def frames(self, first: int = 0, last: int | None = None) -> Frames:
         return read_ahead(self._frames(first, last))

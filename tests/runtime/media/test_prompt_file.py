@@ -3,7 +3,7 @@ import json
 import pytest
 
 from trt_vos import InputError
-from trt_vos.runtime.media.prompts.prompt_file import MOST_BYTES, read_prompts
+from trt_vos.runtime.media.prompts.prompt_file import entries_in, read_json
 
 FORMAT_1 = """{"format": 1, "prompts": [
   {"frame": 0, "id": 3, "name": "Zoë", "box": [1, 2, 30, 40.5], "points": [[5, 6]]},
@@ -11,6 +11,12 @@ FORMAT_1 = """{"format": 1, "prompts": [
   {"frame": 20, "mask": "masks\\\\late.png"},
   {"frame": 30, "id": 3, "remove": true}
 ]}"""
+
+MOST_BYTES = 1 << 20
+
+
+def read_prompts(path):
+    return entries_in(path, read_json(path, MOST_BYTES))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
@@ -33,12 +39,12 @@ def one(**entry):
         ('{"format": 1,\n"prompts": [,]}', "line 2"),
         ("[]", '"format": 1'),
         ('{"format": 2}', "newer trt-vos"),
-        (one(id=300, name="a"), 'prompt 1, "id".*255'),
+        (one(id=70000, name="a"), 'prompt 1, "id".*65534'),
         (one(id=1, box=[1, 2, 3]), '"box"'),
         (one(id=1, pionts=[[1, 2]]), '"pionts"'),
         (one(points=[[1, 2]]), 'needs an "id"'),
         (one(id=1, points=[[1, float("nan")]]), "finite"),
-        (" " * (MOST_BYTES + 1), "limit of 16 MB"),
+        (" " * (MOST_BYTES + 1), "limit of 1 MB"),
     ],
     ids=lambda text: text[:30],
 )

@@ -1,0 +1,1 @@
+"""The formats that `trt-vos export` writes."""

@@ -1,0 +1,97 @@
+"""`trt-vos export`."""
+
+import argparse
+from contextlib import suppress
+from fractions import Fraction
+from pathlib import Path
+
+from trt_vos.commands import options as shared
+from trt_vos.commands.printing import print_json
+from trt_vos.commands.signals import interrupting_on_sigterm
+from trt_vos.errors import InputError
+from trt_vos.jobs.delivery import FORMATS, VIDEOS, Delivery, Order
+from trt_vos.progress import progress_bar
+from trt_vos.runtime.media.deliverables.data_sets import DATA_SETS
+from trt_vos.runtime.media.deliverables.edges import Edges
+
+_WITH_MATTES = (*VIDEOS, "exr")
+# The flags that only some formats take.
+_FORMATS_OF = {
+    "grow": _WITH_MATTES,
+    "feather": _WITH_MATTES,
+    "soft": _WITH_MATTES,
+    "blur": ("blur",),
+    "fps": tuple(VIDEOS),
+    "classes": tuple(DATA_SETS),
+}
+
+
+def _words(text: str) -> list[str]:
+    return [word.strip() for word in text.split(",") if word.strip()] or [text]
+
+
+def _rate(text: str) -> Fraction:
+    """23.976 and its kin stand for 24000/1001."""
+    with suppress(ValueError, ZeroDivisionError):
+        if 0 < (rate := Fraction(text)) <= 1000:
+            ntsc = Fraction(1000 * round(rate), 1001)
+            return ntsc if abs(rate - ntsc) < rate / 3000 else rate.limit_denominator(1001)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a frame rate, such as 25 or 23.976")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("result", type=Path, help="a folder that `infer` or `batch` wrote")
+    add("--to", choices=FORMATS, required=True, help="a video, EXR frames or a data set")
+    add("--out", type=Path, metavar="PATH", help="default: <result>-<format>")
+    for flag, about in (
+        ("--objects", "ids, names or classes, with commas between; default: all"),
+        ("--classes", "data sets: the first categories, in this order"),
+    ):
+        add(flag, type=_words, nargs="+", action="extend", metavar="LIST", help=about)
+    add("--grow", type=shared.number(-500, 500), metavar="PIXELS", help="negative to shrink")
+    add("--feather", type=shared.number(0, 500), metavar="PIXELS", help="the soft edge's width")
+    add("--soft", action="store_true", help="use the mattes of `infer --mattes soft`")
+    add(
+        "--blur",
+        type=shared.number(1, 1000),
+        metavar="PIXELS",
+        help="the blur's strength; default: 1/60 of the longer side",
+    )
+    add("--fps", type=_rate, metavar="RATE", help="for a folder of frames (default 24)")
+    add("--video", type=Path, metavar="PATH", help="the source, or its folder, if it has moved")
+    add("--accept-changed", action="store_true", help="take a source that was graded or re-encoded")
+    add("--overwrite", action="store_true", help="replace an earlier export")
+
+
+def run(options: argparse.Namespace) -> int:
+    for flag, formats in _FORMATS_OF.items():
+        if getattr(options, flag) and options.to not in formats:
+            raise InputError(f"--{flag} is for --to {', '.join(formats)}, not for {options.to}")
+    ending = VIDEOS[options.to][1][0] if options.to in VIDEOS else ""
+    title = options.result.resolve().name.removesuffix("-vos")
+    order = Order(
+        result=options.result,
+        format=options.to,
+        out=options.out or Path(f"{title}-{options.to}{ending}"),
+        objects=[word for words in options.objects or () for word in words],
+        classes=[word for words in options.classes or () for word in words],
+        video=options.video,
+        accepts_changes=options.accept_changed,
+        edges=Edges(options.grow or 0, options.feather or 0),
+        soft=options.soft,
+        blur=options.blur,
+        rate=options.fps,
+        overwrite=options.overwrite,
+    )
+    delivery = Delivery(order)
+    with interrupting_on_sigterm(), progress_bar(delivery.frames, "frame") as bar:
+        delivery.execute(bar.update)
+    frames, objects = delivery.frames, delivery.objects
+    if options.json:
+        print_json(
+            {"out": str(order.out), "format": order.format, "frames": frames, "objects": objects}
+        )
+    else:
+        print(f"{order.out}: {frames} frames, {objects} object{'s' * (objects != 1)}")
+    return 0
