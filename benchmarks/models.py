@@ -31,7 +31,18 @@ def built(model: str, *more: str, size: tuple[int, int] | None = None, focus: bo
     weights = [] if variant.takes_clicks else ["--random-weights", "--no-prompter"]
     out = f"build/bench/{model}-{height}x{width}{'-focus' * focus}"
     more += () if focus else ("--preset", "exact")
-    command("build", "--model", model, *weights, "--size", f"{height}x{width}", "--out", out, *more)
+    command(
+        "build",
+        "--model",
+        model,
+        *weights,
+        "--size",
+        f"{height}x{width}",
+        "--no-detector",
+        "--out",
+        out,
+        *more,
+    )
     return out
 
 

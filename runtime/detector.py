@@ -5,7 +5,6 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image
 
 from trt_vos.engines.manifest import Network
 from trt_vos.runtime.marks import Corners
@@ -27,9 +26,9 @@ class Detector:
         self._workspace, self._network = workspace, network
         self._call = workspace.bind(network.stages["detect"], {})
 
-    def _run(self, picture: Image.Image) -> tuple[np.ndarray, np.ndarray]:
+    def _run(self, picture: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         call, device = self._call, self._workspace.device
-        device.upload(call["image"], np.asarray(picture).transpose(2, 0, 1) / np.float32(255))
+        device.upload(call["image"], picture.transpose(2, 0, 1) / np.float32(255))
         call.run()
         chances, boxes = device.download(call["chances"]), device.download(call["boxes"])
         self._workspace.finish()
@@ -39,6 +38,8 @@ class Detector:
         self, rgb: np.ndarray, classes: Collection[str] = (), least_score: float = LEAST_SCORE
     ) -> list[Detection]:
         """Objects of these classes, or of any, with the surest first."""
+        from PIL import Image  # `make gpu-check` imports this module, and has no Pillow
+
         height, width = rgb.shape[:2]
         tall, wide = self._network.height, self._network.width
         # Padding above and below a picture spoils DETR's boxes, so a very wide one is squeezed.
@@ -47,7 +48,7 @@ class Detector:
         picture = Image.new("RGB", (wide, tall), _PADDING)
         resized = Image.fromarray(rgb).resize((filled, tall), Image.Resampling.BILINEAR)
         picture.paste(resized, (margin, 0))
-        chances, boxes = self._run(picture)
+        chances, boxes = self._run(np.asarray(picture))
         centres, sizes = boxes[:, :2], boxes[:, 2:]
         corners = np.stack([centres - sizes / 2, centres + sizes / 2], 1) * (wide, 1) - (margin, 0)
         corners = (corners / (filled, 1)).clip(0, 1) * (width, height)

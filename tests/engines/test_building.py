@@ -125,7 +125,7 @@ def test_no_tensor_of_local_attention_grows_with_the_square_of_the_image(swinb):
 
 def test_a_second_build_changes_nothing(sam2, cli):
     stamps = {path: path.stat().st_mtime_ns for path in sam2.iterdir()}
-    assert not cli.json("build", "--size", "256x256", "--out", sam2)["built"]
+    assert not cli.json("build", "--size", "256x256", "--no-detector", "--out", sam2)["built"]
     assert stamps == {path: path.stat().st_mtime_ns for path in sam2.iterdir()}
 
 
@@ -176,7 +176,7 @@ def test_a_failed_build_keeps_the_export_for_the_next(
 
     exports, out = [], tmp_path / "build/sam2.1-tiny"
     before = files_in(shutil.copytree(sam2, out)) if has_earlier else None
-    arguments = ("build", "--size", "256x256", "--memory-gap", 2)
+    arguments = ("build", "--size", "256x256", "--memory-gap", 2, "--no-detector")
     monkeypatch.setattr(exporting, "add_networks", copy_as_export)
     with monkeypatch.context() as patch:
         patch.setattr(builder, "build_engine", fail)

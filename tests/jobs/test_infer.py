@@ -228,11 +228,11 @@ def test_a_users_own_masks_folder_is_never_replaced(infer, fish, cli):
 
 
 def test_the_ledger_joins_frames_into_ranges_in_both_directions():
-    ledger = Ledger(Route({}, start=5), [1])
+    ledger = Ledger(Route({}, start=5))
     for index in [4, 3, 2, 1, 0, 5, 6, 7, 8, 9, 12]:
         labels = np.full((2, 2), index not in (0, 1, 4, 5, 9, 12), np.uint8)
         ledger.record(index, Masks([labels], {1: 0}, {1: 0.3 if index in (2, 7, 8, 9) else 0.9}))
-    assert ledger.absent[1] == [(0, 1), (4, 5), (9, 12)]
+    assert ledger.absent(1) == [(0, 1), (4, 5), (9, 12)]
     assert ledger.uncertain[1] == [(2, 2), (7, 8)] and ledger.frames == 11
 
 

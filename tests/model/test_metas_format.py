@@ -87,7 +87,14 @@ def test_a_checkpoint_of_another_network_is_refused(state, dropped, added, messa
 
 def test_the_id_of_a_published_model_names_that_model(sam2, cli):
     result = cli.json(
-        "build", "--model", "facebook/sam2.1-hiera-tiny", "--size", "256x256", "--out", sam2
+        "build",
+        "--model",
+        "facebook/sam2.1-hiera-tiny",
+        "--size",
+        "256x256",
+        "--no-detector",
+        "--out",
+        sam2,
     )
     assert (result["model"], result["built"]) == ("sam2.1-tiny", False)
 

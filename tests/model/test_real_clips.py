@@ -145,7 +145,7 @@ def test_a_box_is_nearly_as_good_as_a_mask(name, sam2_default, shared, cli):
 def test_the_bare_command_picks_the_animal(name, sam2_default, shared, cli):
     found = infer(cli, sam2_default, shared, name, "--end", 1)
     assert iou(found[1] == 1, clip(shared, name)[1][1] == 1) > 0.85
-    assert "object 1 on frame 00000" in cli.err
+    assert f"object 1, {'dog' if name == 'libby' else 'bird'}, on frame 00000" in cli.err
     assert Path("clip-vos/objects.png").exists()
 
 

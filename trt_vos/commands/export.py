@@ -9,7 +9,9 @@ from trt_vos.commands import options as shared
 from trt_vos.commands.printing import print_json
 from trt_vos.commands.signals import interrupting_on_sigterm
 from trt_vos.errors import InputError
-from trt_vos.jobs.delivery import FORMATS, VIDEOS, Delivery, Order
+from trt_vos.jobs.delivery.job import FORMATS, Delivery
+from trt_vos.jobs.delivery.mattes import VIDEOS
+from trt_vos.jobs.delivery.order import Order
 from trt_vos.progress import progress_bar
 from trt_vos.runtime.media.deliverables.data_sets import DATA_SETS
 from trt_vos.runtime.media.deliverables.edges import Edges
@@ -68,7 +70,7 @@ def run(options: argparse.Namespace) -> int:
     for flag, formats in _FORMATS_OF.items():
         if getattr(options, flag) and options.to not in formats:
             raise InputError(f"--{flag} is for --to {', '.join(formats)}, not for {options.to}")
-    ending = VIDEOS[options.to][1][0] if options.to in VIDEOS else ""
+    ending = VIDEOS[options.to].endings[0] if options.to in VIDEOS else ""
     title = options.result.resolve().name.removesuffix("-vos")
     order = Order(
         result=options.result,

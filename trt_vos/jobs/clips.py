@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -53,11 +54,14 @@ def _from_data_set(root: Path, template: Request, split: str | None) -> Clips:
     return [(x, replace(benchmark, video=str(images / x), mask=masks / x)) for x in names]
 
 
-def _labels_of(clip: Path, text: Path | None, folder: Path | None) -> Path | None:
+def _labels_of(clip: Path, stem: str, beside: Mapping[str, Path]) -> Path | None:
     """YOLO's or LabelMe's files: beside the clip, in a folder beside it, or among its frames."""
-    if text and text.is_file() and holds_labels(text):
+    key = stem.casefold()
+    texts = beside.get(f"{key}.txt"), clip.parent / "labels" / f"{stem}.txt"
+    if text := next((x for x in texts if x and x.is_file() and holds_labels(x)), None):
         return text
-    return next((x for x in (folder, clip) if x and x.is_dir() and label_files_in(x)), None)
+    folders = beside.get(f"{key}-labels"), clip
+    return next((x for x in folders if x and x.is_dir() and label_files_in(x)), None)
 
 
 def _from_folder(folder: Path, template: Request) -> Clips:
@@ -77,7 +81,7 @@ def _from_folder(folder: Path, template: Request) -> Clips:
         mask = beside.get(f"{key}.png") or beside.get(f"{key}-masks")
         prompts = beside.get(f"{key}.json")
         if not (mask or prompts):
-            prompts = _labels_of(path, beside.get(f"{key}.txt"), beside.get(f"{key}-labels"))
+            prompts = _labels_of(path, stem, beside)
         request = replace(template, video=str(path), mask=mask, prompts_file=prompts)
         clips.append((stem if uses[key] == 1 else path.name, request))
     return clips

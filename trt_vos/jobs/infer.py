@@ -8,9 +8,11 @@ from dataclasses import replace
 
 from trt_vos.errors import InputError
 from trt_vos.jobs import first_release
+from trt_vos.jobs.choosing import choose_objects
 from trt_vos.jobs.earlier import is_finished, ledger_after
 from trt_vos.jobs.filling import Filling
 from trt_vos.jobs.inputs import Inputs
+from trt_vos.jobs.ledger import Ledger
 from trt_vos.jobs.record import Record, Status, write_record
 from trt_vos.jobs.report import Report
 from trt_vos.jobs.request import Request
@@ -18,13 +20,11 @@ from trt_vos.jobs.result_folder import ResultFolder, claim
 from trt_vos.progress import collecting_warnings
 from trt_vos.runtime.core import Core
 from trt_vos.runtime.engine import Engine, check_takes_clicks
-from trt_vos.runtime.media.images import as_png
 from trt_vos.runtime.media.sinks.details import DetailsFile
 from trt_vos.runtime.media.sinks.layout import FOUND, PREVIEW
-from trt_vos.runtime.media.sinks.painting import Painter
 from trt_vos.runtime.media.sources.live import Live
 from trt_vos.runtime.snapshots import Snapshots
-from trt_vos.runtime.walker import Walker, picture_key
+from trt_vos.runtime.walker import Walker
 
 _log = logging.getLogger(__name__)
 
@@ -62,38 +62,6 @@ class Run:
     def stage_seconds(self) -> dict[str, float]:
         return self._core.stage_seconds
 
-    def _discover(self, earlier: Record | None) -> bytes:
-        """Mark the objects that stand out, and return a picture of them."""
-        frame = self.source.counted_frame(self._schedule.anchor)
-        # A run keeps the objects that it began with, even if its folder has gained a detector.
-        began_without = earlier is not None and not any(x.class_name for x in earlier.objects)
-        found, classes = self._core.find_objects(
-            frame.rgb,
-            self._request.max_objects,
-            picture_key(frame),
-            uses_detector=not began_without,
-        )
-        if not (classes or began_without):
-            has_detector = self._engine.manifest.detector is not None
-            _log.info(
-                "%s, so the objects are chosen by their size, contrast and place",
-                "the detector finds nothing"
-                if has_detector
-                else "the engine folder has no detector",
-            )
-        if not found.any():
-            raise InputError(
-                f"no object stands out on frame {frame.name}; mark one with --point, --box or "
-                "--mask, or choose another --frame"
-            )
-        if self._request.expects_prompts:
-            chosen = ", ".join(classes.values()) or f"{found.max()} that stand out"
-            _log.warning(
-                "it has no mask, prompts or labels, so trt-vos chose the objects: %s", chosen
-            )
-        self._schedule.mark_found(found, classes)
-        return as_png(Painter().picture(frame.rgb, found))
-
     def _announce(self) -> None:
         schedule = self._schedule
         for object_id, (index, mask) in sorted(schedule.first_marks.items()):
@@ -105,6 +73,19 @@ class Run:
             _log.info(
                 "object %d%s on frame %s: %s", object_id, name, self.source.name_of(index), about
             )
+
+    def _warn_of_what_was_missed(self, ledger: Ledger) -> None:
+        schedule, search = self._schedule, self._inputs.search
+        if self.source.problem:
+            _log.warning("%s", self.source.problem)
+        if (last := max(schedule.marks, default=0)) >= ledger.done.stop:
+            _log.warning("the video ended before the prompts of frame %d", last)
+        if search:
+            if not ledger.detected:
+                classes = " or ".join(search.classes)
+                _log.warning("the detector found no %s; try a lower --detect-score", classes)
+            for x in sorted(schedule.mentioned_ids - {*schedule.first_marks, *ledger.detected}):
+                _log.warning("the prompts speak of object %d, which was never marked or found", x)
 
     def _fill(
         self,
@@ -156,7 +137,9 @@ class Run:
     ) -> Record:
         request, schedule, source = self._request, self._schedule, self.source
         had_files = bool(folder.files.names())
-        picture = self._discover(earlier) if schedule.is_unprompted else None
+        picture = (
+            choose_objects(self._core, self._inputs, earlier) if schedule.is_unprompted else None
+        )
         self._announce()
         route = schedule.route()
         snapshots = self._inputs.snapshots_in(folder)
@@ -198,21 +181,7 @@ class Run:
         if not self._fill(folder, filling, report, snapshots, stop):
             raise KeyboardInterrupt(f"{ledger.frames} frames are done, and --resume goes on")
 
-        if source.problem:
-            _log.warning("%s", source.problem)
-        if (last := max(schedule.marks, default=0)) >= ledger.done.stop:
-            _log.warning("the video ended before the prompts of frame %d", last)
-        if (search := self._inputs.search) and not ledger.detected:
-            _log.warning(
-                "the detector found no %s; --detect-score lowers its bar",
-                " or ".join(search.classes),
-            )
-        for x in (
-            sorted(schedule.mentioned_ids - {*schedule.first_marks, *ledger.detected})
-            if search
-            else ()
-        ):
-            _log.warning("the prompts speak of object %d, which was never marked or found", x)
+        self._warn_of_what_was_missed(ledger)
         record = report.record("complete")
 
         def is_outdated(file: str) -> bool:

@@ -103,7 +103,7 @@ def test_soft_edges_make_no_objects_of_their_own(form, tmp_path):
             {"binary": 1, "colours": 3},
         ),
         (smooth(LABELS * 80), "a.png", {"binary": 1, "colours": 3}),
-        (picture(LABELS * np.uint16(1000)), "a.png", {"binary": 1}),
+        (picture(LABELS * np.int32(100000)), "a.tif", {"binary": 1}),
     ],
 )
 def test_an_ambiguous_mask_names_the_flag_that_settles_it(image, name, settled, tmp_path):
@@ -111,6 +111,13 @@ def test_an_ambiguous_mask_names_the_flag_that_settles_it(image, name, settled, 
         read(tmp_path, image, name)
     for kind, objects in settled.items():
         assert len(ids_in(read(tmp_path, image, name, kind=kind))) == objects
+
+
+def test_ids_may_have_16_bits(tmp_path):
+    labels = LABELS * np.uint16(1000)
+    assert np.array_equal(read(tmp_path, picture(labels)), labels)
+    lone = picture((LABELS == 1) * np.uint16(300))
+    assert [ids_in(read(tmp_path, lone, kind=x)) for x in ("auto", "labels")] == [[1], [300]]
 
 
 def test_no_void_keeps_255(tmp_path):

@@ -1,0 +1,41 @@
+"""What a user asks of one export, and the clips that it is made from."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from pathlib import Path
+
+from trt_vos.jobs.delivery.finished import Finished, StoredFrame
+from trt_vos.runtime.media.deliverables.edges import Edges
+from trt_vos.runtime.media.sinks.samples import Identity
+from trt_vos.runtime.media.sources.contract import Source
+
+
+@dataclass(frozen=True)
+class Order:
+    result: Path
+    format: str
+    out: Path
+    objects: Sequence[str] = ()  # ids, names or classes; none means all
+    classes: Sequence[str] = ()  # the first categories, in this order
+    video: Path | None = None
+    accepts_changes: bool = False
+    edges: Edges = field(default_factory=Edges)
+    soft: bool = False
+    blur: float | None = None
+    rate: Fraction | None = None  # for a folder of frames
+    overwrite: bool = False
+
+
+@dataclass
+class Clip:
+    result: Finished
+    source: Source
+    objects: dict[int, Identity] = field(default_factory=dict)  # those that are wanted
+    track_offset: int = 0
+    on_frame: Callable[[], object] = lambda: None
+
+    def frames(self) -> Iterator[StoredFrame]:
+        for frame in self.result.stored_frames(self.source):
+            yield frame
+            self.on_frame()
