@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from tracked_clips import iou
 
 from trt_vos import Engine, Tracker, track
 
@@ -18,10 +19,6 @@ MATCH = 0.5  # IoU
 def truth_of(frame: Path) -> np.ndarray:
     path = str(frame.with_suffix(".png")).replace("JPEGImages", "Annotations")
     return np.asarray(Image.open(path))
-
-
-def iou(first: np.ndarray, second: np.ndarray) -> float:
-    return np.count_nonzero(first & second) / max(1, np.count_nonzero(first | second))
 
 
 def subjects(engine: Engine, clips: dict[str, Path]) -> None:

@@ -77,6 +77,7 @@ def test_an_unknown_class_lists_the_known_ones(infer, colours, cli):
     message = cli.refuses(*infer, "--detect", "dog,persons")
     assert "(is it 'person'?); it knows dog, person, traffic light" in message
     assert "no detector" in cli.refuses("infer", "street", "--engine", colours, "--detect", "dog")
+    assert "need --detect" in cli.refuses(*infer, "--detect-every", 2)
     assert "it knows" in cli.refuses("batch", ".", *infer[2:], "--detect", "cat")
     assert [x.name for x in Path().iterdir()] == ["street"]
     assert "found no traffic light" in cli.json(*infer, "--detect", "traffic_light")["warnings"][0]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from trt_vos.engines.manifest import FILE_NAME
+from trt_vos.errors import InputError
 from trt_vos.runtime.backends.choice import BACKENDS
 from trt_vos.runtime.detector import LEAST_SCORE
 from trt_vos.runtime.media.prompts.masks import KINDS
@@ -126,6 +127,9 @@ def add_tracking(parser: argparse.ArgumentParser) -> None:
 
 def tracking(options: argparse.Namespace) -> dict[str, Any]:
     """The fields of a request that `add_tracking` sets."""
+    is_tuned = (options.detect_every, options.detect_score) != (EVERY, LEAST_SCORE)
+    if is_tuned and options.detect is None:
+        raise InputError("--detect-every and --detect-score need --detect")
     return {
         "mask_kind": options.mask_kind,
         "void": not options.no_void,
