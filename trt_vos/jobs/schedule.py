@@ -1,22 +1,18 @@
 """Gathers a request's prompts by frame, and checks them all before any tracking starts."""
 
 import logging
-import zlib
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from trt_vos.errors import InputError
+from trt_vos.jobs.given import Given, MarkReader, MaskFile
 from trt_vos.jobs.request import Request
-from trt_vos.runtime.labels import compact, ids_in
-from trt_vos.runtime.marks import Mark, Marks, Prompt, checked, in_order, marks_of
+from trt_vos.runtime.marks import Mark, Marks, Prompt, marks_of
 from trt_vos.runtime.media.images import image_files, last_number
 from trt_vos.runtime.media.prompts.label_files import read_any_prompts
-from trt_vos.runtime.media.prompts.masks import MaskReader
 from trt_vos.runtime.media.prompts.prompt_file import Entry
-from trt_vos.runtime.media.prompts.shapes import filled
 from trt_vos.runtime.media.sources.contract import Source
 from trt_vos.runtime.media.sources.frame_folder import FrameFolder
 from trt_vos.runtime.region import Region
@@ -26,28 +22,10 @@ from trt_vos.storage import digest
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class _MaskFile:
-    path: Path
-    object_id: int | None = None  # the one that it stands for
-    corrects: bool = False
-
-
-@dataclass
-class _Given:
-    """What the flags and files say of one frame."""
-
-    masks: list[_MaskFile] = field(default_factory=list)
-    outlines: list[Entry] = field(default_factory=list)  # with polygons or run lengths
-    prompts: list[Prompt] = field(default_factory=list)
-    removed: list[int] = field(default_factory=list)
-    corrected: set[int] = field(default_factory=set)
-
-
 class Schedule:
     def __init__(self, request: Request, source: Source) -> None:
         self._request, self._source = request, source
-        self._reader = MaskReader(source.size, request.mask_kind, void=request.void)
+        self._reader = MarkReader(request, source)
         self.start = self.position(request.start, "--start") if request.start else 0
         self.end = self.position(request.end, "--end", may_exceed=True) if request.end else None
         if self.end is not None and self.end < self.start:
@@ -56,8 +34,7 @@ class Schedule:
         self.classes: dict[int, str] = {}
         self.marks: dict[int, Marks] = {}
         self.paths = [request.prompts_file] if request.prompts_file else []  # all that are read
-        self._given: dict[int, _Given] = defaultdict(_Given)
-        self._first_release_checks: list[object] = [self.start, self.end]
+        self._given: dict[int, Given] = defaultdict(Given)
 
         chosen = self.position(request.frame, "--frame") if request.frame else self.start
         if request.mask:
@@ -77,7 +54,7 @@ class Schedule:
         self._drop_outside()
         self.first_marks: dict[int, tuple[int, Region | None]] = {}  # id: frame and mask
         for index, given in sorted(self._given.items()):
-            self._set(index, self._marks_of(index, given))
+            self._set(index, self._reader.marks(index, given, self.first_marks))
         self.anchor = min((frame for frame, _ in self.first_marks.values()), default=chosen)
         if self.detects:  # any id may turn out to be that of an object which the detector finds
             self.anchor = self.start
@@ -113,7 +90,7 @@ class Schedule:
                 chosen = named or 0
             elif named not in (None, chosen):  # tools number a video's first frame 0 or 1
                 _log.warning("%s is put on frame %d; --frame chooses another", path, chosen)
-            self._given[chosen].masks.append(_MaskFile(path))
+            self._given[chosen].masks.append(MaskFile(path))
             return
         for file in image_files(path):
             index, number = source.index_of(file.stem), last_number(file.stem)
@@ -126,13 +103,13 @@ class Schedule:
                 )
             if self._given[self.position(index, str(file))].masks:
                 raise InputError(f"{path} holds two masks for frame {source.name_of(index)}")
-            self._given[index].masks.append(_MaskFile(file))
+            self._given[index].masks.append(MaskFile(file))
 
     def _add_entry(self, entry: Entry, chosen: int) -> None:
         where = str(self._request.prompts_file)
         given = self._given[chosen if entry.frame is None else self.position(entry.frame, where)]
         if entry.mask:
-            given.masks.append(_MaskFile(Path(entry.mask), entry.id, entry.correction))
+            given.masks.append(MaskFile(Path(entry.mask), entry.id, entry.correction))
         if entry.id is None:
             return
         if entry.name:
@@ -161,58 +138,6 @@ class Schedule:
             _log.warning(
                 "ignoring the prompts of %d frames outside --start and --end", len(outside)
             )
-
-    def _read(self, file: _MaskFile) -> np.ndarray:
-        labels = self._reader.read(file.path)
-        if file.object_id is not None:
-            own = labels == file.object_id if len(ids_in(labels)) > 1 else labels > 0
-            if not own.any():
-                raise InputError(f"the mask {file.path} does not hold object {file.object_id}")
-            labels = compact(own * np.uint16(file.object_id))
-        if self._request.first_appearances:
-            labels = np.where(np.isin(labels, list(self.first_marks)), 0, labels)
-        return labels
-
-    def _outlined(self, entry: Entry, index: int) -> np.ndarray:
-        size = self._source.size
-        mask = filled(entry.polygons, size) if entry.polygons else np.zeros(size, bool)
-        if entry.rle:
-            mask |= self._reader.fit(entry.rle.mask(), Path(self._request.prompts_file or ""))
-        if not mask.any():
-            raise InputError(
-                f"frame {self._source.name_of(index)}: the outline of object {entry.id} holds no "
-                f"pixel of the {size[1]}x{size[0]} frame; its coordinates must be pixels"
-            )
-        return mask
-
-    def _marks_of(self, index: int, given: _Given) -> Marks:
-        size, marks = self._source.size, dict[int, Mark]()
-
-        def add(object_id: int, mask: np.ndarray) -> None:
-            earlier = marks.get(object_id, Mark(object_id)).mask
-            whole = mask | (earlier.mask(size) if earlier else False)
-            marks[object_id] = Mark(object_id, mask=Region.of(whole))
-
-        for entry in given.outlines:
-            add(entry.id or 0, self._outlined(entry, index))
-        merged = np.zeros(size if given.masks else 0, np.uint8)
-        for file in given.masks:
-            labels = self._read(file)
-            merged = np.where(labels > 0, labels, merged)
-            for x in ids_in(labels):
-                add(x, labels == x)
-                given.corrected |= {x} if file.corrects else set()
-        if given.masks and not marks and self.first_marks and not self._request.first_appearances:
-            _log.warning("skipping %s: it is empty", given.masks[0].path)
-        prompts = _joined(given.prompts, f"frame {self._source.name_of(index)}")
-        for mark in (checked(prompt, size) for prompt in prompts):
-            marks[mark.id] = marks[mark.id].followed_by(mark) if mark.id in marks else mark
-        for x in given.removed:
-            marks[x] = replace(marks.get(x, Mark(x)), removes=True)
-        clicks = [{k: x for k, x in vars(prompt).items() if k != "absent"} for prompt in prompts]
-        checksum = zlib.crc32(merged.tobytes()) if merged.any() else None
-        self._first_release_checks.append([index, checksum, clicks, given.removed])
-        return in_order(replace(x, corrects=x.id in given.corrected) for x in marks.values())
 
     def _set(self, index: int, marks: Marks) -> None:
         if marks:
@@ -266,18 +191,4 @@ class Schedule:
 
     def first_release_fingerprint(self) -> str:
         """That release's run.json has only this one."""
-        return digest([self._first_release_checks, self.anchor])
-
-
-def _joined(prompts: list[Prompt], where: str) -> list[Prompt]:
-    """One prompt for each object."""
-    by_id: dict[int, Prompt] = {}
-    for prompt in prompts:
-        earlier = by_id.get(prompt.id, Prompt(prompt.id))
-        if earlier.box and prompt.box:
-            raise InputError(f"{where} has two boxes for object {prompt.id}; give each its own id")
-        points = [*earlier.points, *prompt.points]
-        negative = [*earlier.negative_points, *prompt.negative_points]
-        box, absent = earlier.box or prompt.box, earlier.absent or prompt.absent
-        by_id[prompt.id] = Prompt(prompt.id, points, negative, box, absent)
-    return list(by_id.values())
+        return digest([[self.start, self.end, *self._reader.first_release_checks], self.anchor])

@@ -1,0 +1,113 @@
+"""Turns the masks, outlines and clicks that were given for one frame into its marks."""
+
+import logging
+import zlib
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from trt_vos.errors import InputError
+from trt_vos.jobs.request import Request
+from trt_vos.runtime.labels import compact, ids_in
+from trt_vos.runtime.marks import Mark, Marks, Prompt, checked, in_order
+from trt_vos.runtime.media.prompts.masks import MaskReader
+from trt_vos.runtime.media.prompts.prompt_file import Entry
+from trt_vos.runtime.media.prompts.shapes import filled
+from trt_vos.runtime.media.sources.contract import Source
+from trt_vos.runtime.region import Region
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class MaskFile:
+    path: Path
+    object_id: int | None = None  # the one that it stands for
+    corrects: bool = False
+
+
+@dataclass
+class Given:
+    """What the flags and files say of one frame."""
+
+    masks: list[MaskFile] = field(default_factory=list)
+    outlines: list[Entry] = field(default_factory=list)  # with polygons or run lengths
+    prompts: list[Prompt] = field(default_factory=list)
+    removed: list[int] = field(default_factory=list)
+    corrected: set[int] = field(default_factory=set)
+
+
+class MarkReader:
+    def __init__(self, request: Request, source: Source) -> None:
+        self._request, self._source = request, source
+        self._reader = MaskReader(source.size, request.mask_kind, void=request.void)
+        self.first_release_checks: list[object] = []  # what that release noted of each frame
+
+    def _read(self, file: MaskFile, known: Collection[int]) -> np.ndarray:
+        labels = self._reader.read(file.path)
+        if file.object_id is not None:
+            own = labels == file.object_id if len(ids_in(labels)) > 1 else labels > 0
+            if not own.any():
+                raise InputError(f"the mask {file.path} does not hold object {file.object_id}")
+            labels = compact(own * np.uint16(file.object_id))
+        if self._request.first_appearances:
+            labels = np.where(np.isin(labels, list(known)), 0, labels)
+        return labels
+
+    def _outlined(self, entry: Entry, index: int) -> np.ndarray:
+        size = self._source.size
+        mask = filled(entry.polygons, size) if entry.polygons else np.zeros(size, bool)
+        if entry.rle:
+            mask |= self._reader.fit(entry.rle.mask(), Path(self._request.prompts_file or ""))
+        if not mask.any():
+            raise InputError(
+                f"frame {self._source.name_of(index)}: the outline of object {entry.id} holds no "
+                f"pixel of the {size[1]}x{size[0]} frame; its coordinates must be pixels"
+            )
+        return mask
+
+    def marks(self, index: int, given: Given, known: Collection[int]) -> Marks:
+        """`known` are the objects that were marked on earlier frames."""
+        size, marks = self._source.size, dict[int, Mark]()
+
+        def add(object_id: int, mask: np.ndarray) -> None:
+            earlier = marks.get(object_id, Mark(object_id)).mask
+            whole = mask | (earlier.mask(size) if earlier else False)
+            marks[object_id] = Mark(object_id, mask=Region.of(whole))
+
+        for entry in given.outlines:
+            add(entry.id or 0, self._outlined(entry, index))
+        merged = np.zeros(size if given.masks else 0, np.uint8)
+        for file in given.masks:
+            labels = self._read(file, known)
+            merged = np.where(labels > 0, labels, merged)
+            for x in ids_in(labels):
+                add(x, labels == x)
+                given.corrected |= {x} if file.corrects else set()
+        if given.masks and not marks and known and not self._request.first_appearances:
+            _log.warning("skipping %s: it is empty", given.masks[0].path)
+        prompts = _joined(given.prompts, f"frame {self._source.name_of(index)}")
+        for mark in (checked(prompt, size) for prompt in prompts):
+            marks[mark.id] = marks[mark.id].followed_by(mark) if mark.id in marks else mark
+        for x in given.removed:
+            marks[x] = replace(marks.get(x, Mark(x)), removes=True)
+        clicks = [{k: x for k, x in vars(prompt).items() if k != "absent"} for prompt in prompts]
+        checksum = zlib.crc32(merged.tobytes()) if merged.any() else None
+        self.first_release_checks.append([index, checksum, clicks, given.removed])
+        return in_order(replace(x, corrects=x.id in given.corrected) for x in marks.values())
+
+
+def _joined(prompts: list[Prompt], where: str) -> list[Prompt]:
+    """One prompt for each object."""
+    by_id: dict[int, Prompt] = {}
+    for prompt in prompts:
+        earlier = by_id.get(prompt.id, Prompt(prompt.id))
+        if earlier.box and prompt.box:
+            raise InputError(f"{where} has two boxes for object {prompt.id}; give each its own id")
+        points = [*earlier.points, *prompt.points]
+        negative = [*earlier.negative_points, *prompt.negative_points]
+        box, absent = earlier.box or prompt.box, earlier.absent or prompt.absent
+        by_id[prompt.id] = Prompt(prompt.id, points, negative, box, absent)
+    return list(by_id.values())
