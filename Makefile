@@ -20,17 +20,25 @@ BUILD_FLAGS = $(if $(MODEL),--model '$(MODEL)') $(if $(CHECKPOINT),--checkpoint 
 PYTEST_ON_TWO_CORES := OMP_NUM_THREADS=1 ORT_INTRA_OP_NUM_THREADS=1 \
 	$(BIN)/pytest -n 2 --dist worksteal
 DEMO := build/demo
+DEMO_ENGINE := --engine "$$($(BIN)/python -c \
+	'import json; print(json.load(open("$(DEMO)/build.json"))["folder"])')"
 DEMO_CLIP := --video $(DEMO)/clip.mp4 --mask $(DEMO)/first.png --overwrite
 
-.PHONY: engines demo demo-plugins test test-thorough test-all lint bench gpu-check mirror
+.PHONY: engines studio demo demo-plugins test test-thorough test-all lint bench gpu-check mirror
 
 engines: .venv/.tools
 	$(TRT_VOS) build $(BUILD_FLAGS)
 
-demo: $(DEMO)/clip.mp4
-	$(TRT_VOS) build $(BUILD_FLAGS) --json > $(DEMO)/build.json
-	$(TRT_VOS) infer $(DEMO_CLIP) --out $(DEMO)/result --engine "$$($(BIN)/python -c \
-		'import json; print(json.load(open("$(DEMO)/build.json"))["folder"])')"
+# `build` itself knows whether anything has changed.
+.PHONY: $(DEMO)/build.json
+$(DEMO)/build.json: .venv/.tools $(DEMO)/clip.mp4
+	$(TRT_VOS) build $(BUILD_FLAGS) --json > $@
+
+studio: $(DEMO)/build.json
+	$(TRT_VOS) studio $(DEMO_ENGINE) $(if $(CLIP),'$(CLIP)',$(DEMO)/clip.mp4 --out $(DEMO)/studio)
+
+demo: $(DEMO)/build.json
+	$(TRT_VOS) infer $(DEMO_CLIP) --out $(DEMO)/result $(DEMO_ENGINE)
 	@echo "Open $(DEMO)/result/overlay.mp4"
 
 demo-plugins: $(DEMO)/clip.mp4
@@ -59,7 +67,10 @@ mirror:
 gpu-check: mirror
 	@PYTHONPATH=build/mirror:tests $(PYTHON) -P -m gpu_check
 
-lint: .venv/.tests mirror
+lint: .venv/.tests node_modules/.installed mirror
+	node_modules/.bin/eslint .
+	node_modules/.bin/tsc
+	node_modules/.bin/prettier --check "trt_vos/server/page/*.js" eslint.config.js
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	cd build/mirror && ../../$(BIN)/mypy --config-file ../../pyproject.toml \
@@ -71,14 +82,19 @@ bench: .venv/.tools
 	$(BIN)/python benchmarks/host.py
 	$(BIN)/python benchmarks/local_attention.py
 
-$(DEMO)/clip.mp4: .venv/.tools
+node_modules/.installed: package-lock.json
+	npm ci --no-audit --no-fund
+	touch $@
+
+# Not made again after an installation: the studio's result belongs to these very bytes.
+$(DEMO)/clip.mp4: | .venv/.tools
 	$(BIN)/python -m trt_vos.scene $(DEMO)
 
 .venv/.tools: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "trt-vos needs Python 3.11 or later; set PYTHON=")'
 	$(PYTHON) -m venv $(if $(IS_JETSON),--system-site-packages) .venv
 	@echo "Installing into .venv; this takes a few minutes, once."
-	$(PIP) -c constraints.txt -e '.[build,exr,openvino,$(EXTRAS_$(CUDA)_$(TENSORRT))]'
+	$(PIP) -c constraints.txt -e '.[build,exr,openvino,server,$(EXTRAS_$(CUDA)_$(TENSORRT))]'
 	$(MATCH_BINDINGS)
 	touch $@
 

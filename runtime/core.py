@@ -4,7 +4,7 @@ A frame goes through `predict`, any number of `preview`s, and `commit`. Only the
 is remembered.
 """
 
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -24,7 +24,7 @@ from trt_vos.runtime.mattes import log_odds
 from trt_vos.runtime.pipeline import Pipeline
 from trt_vos.runtime.prompter import Prompter
 from trt_vos.runtime.region import Region
-from trt_vos.runtime.stacking import Stacking, paste
+from trt_vos.runtime.stacking import Stacking, paste, stacked
 from trt_vos.runtime.state import Header, ObjectMemory, State
 from trt_vos.runtime.subjects import subjects
 from trt_vos.runtime.workspace import Workspace
@@ -46,6 +46,7 @@ class Core:
         self._family = self._pipeline.family
         self._prompter: Prompter | None = None
         self._detector: Detector | None = None
+        self._selections: dict[int, tuple[object, Region]] = {}
         self._steps = 0
         self._stacking = Stacking()
         self._is_broken = False
@@ -144,12 +145,22 @@ class Core:
         if mark.box is None and current.any():
             from trt_vos.runtime.corrections import refined  # SciPy takes a while to import
 
-            recalled = None if mark.mask else self._family.recalled(self._steps, mark.id)
+            is_recalled = mark.id in self.ids and not mark.mask
+            recalled = self._family.recalled(self._steps, mark.id) if is_recalled else None
             others = tracked.others(mark.id)
             return Region.of(refined(self._ready_prompter(), mark, current, others, recalled))
         if not (mark.box or mark.points):
             return None
-        region = Region.of(self._ready_prompter().mask(mark))
+        return self._selected(mark)
+
+    def _selected(self, mark: Mark) -> Region:
+        """Each object's last one is kept, so that a click does not decode the others again."""
+        asked = self._pipeline.frame.key, mark
+        earlier, region = self._selections.get(mark.id, (None, None))
+        if region is None or asked[0] is None or asked != earlier:
+            region = Region.of(self._ready_prompter().mask(mark))
+            if asked[0] is not None:
+                self._selections[mark.id] = asked, region
         if not region.area:
             raise InputError(f"the prompt for object {mark.id} selects nothing; move or add points")
         return region
@@ -166,6 +177,20 @@ class Core:
     def preview(self, marks: Marks) -> Masks:
         """The predicted frame's masks with these marks. It changes nothing."""
         return self._with_marks(marks)[0]
+
+    def encode_for_clicks(self, rgb: np.ndarray, key: Hashable) -> None:
+        """Put a frame's encoding in the cache, ahead of a `sketch`."""
+        self._take(rgb, key)
+        self._ready_prompter()
+        self._wait()
+
+    def sketch(
+        self, rgb: np.ndarray, key: Hashable, shown: Mapping[int, Region], marks: Marks
+    ) -> Masks:
+        """What marks make of the masks that are `shown`, on a core that tracks nothing."""
+        self._take(rgb, key)
+        self._tracked, self._stacking = stacked(self.size, shown)
+        return self.preview(marks)
 
     def commit(self, marks: Marks = ()) -> Masks:
         """Remember the predicted frame with these marks, and return its masks."""

@@ -41,21 +41,27 @@ class CutFinder:
 
 
 class Doubts:
-    """Watches a result's frames, in order. `marked_on` gives the ids marked on a frame."""
+    """Watches a result's frames, forward or backward. `marked_on` gives the ids marked on one."""
 
     def __init__(self, marked_on: Callable[[int], Collection[int]]) -> None:
         self.cuts: list[int] = []  # the first frame of each new shot
         self.jumps: dict[int, Ranges] = defaultdict(list)
-        self._marked_on, self._finder = marked_on, CutFinder()
+        self._marked_on = marked_on
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        """The next frame is not compared with the last one."""
+        self._finder, self._last_index = CutFinder(), -1
         self._last_areas: Counter[int] | None = None
 
     def see(self, frame: Frame, labels: np.ndarray) -> None:
+        later, self._last_index = max(frame.index, self._last_index), frame.index
         if self._finder.starts_shot(frame.rgb):
-            self.cuts.append(frame.index)
-        pixels, marked = areas(labels), self._marked_on(frame.index)
+            self.cuts.append(later)
+        pixels, marked = areas(labels), self._marked_on(later)
         if self._last_areas is not None:
             for object_id in {*pixels, *self._last_areas}:
                 smaller, larger = sorted((pixels[object_id], self._last_areas[object_id]))
                 if larger > _JUMP * smaller and object_id not in marked:
-                    include(self.jumps[object_id], frame.index)
+                    include(self.jumps[object_id], later)
         self._last_areas = pixels

@@ -83,8 +83,12 @@ def check_frame_size(engine: Engine, height: int, width: int) -> None:
         )
 
 
+def takes_clicks(engine: Engine) -> bool:
+    return any("click" in network.stages for network in engine.manifest.all_networks())
+
+
 def check_takes_clicks(engine: Engine) -> None:
-    if not any("click" in network.stages for network in engine.manifest.all_networks()):
+    if not takes_clicks(engine):
         raise InputError(
             "this engine folder was built with --no-prompter, so it takes only masks; "
             "give a mask, or build it again without that flag"

@@ -31,7 +31,8 @@ class Region:
         checksum = hashlib.sha256(bits).hexdigest()[:16]
         return cls(box, int(np.count_nonzero(inside)), checksum, zlib.compress(bits, 1))
 
-    def _inside(self) -> np.ndarray:
+    def inside(self) -> np.ndarray:
+        """The mask within its box."""
         left, top, right, bottom = self.box
         shape = bottom - top, right - left
         bits = np.frombuffer(zlib.decompress(self.packed), np.uint8)
@@ -43,10 +44,10 @@ class Region:
 
     def pixels(self, image: np.ndarray) -> np.ndarray:
         """The image's values inside the region."""
-        return self._window(image)[self._inside()]
+        return self._window(image)[self.inside()]
 
     def paint(self, image: np.ndarray, value: int) -> None:
-        self._window(image)[self._inside()] = value
+        self._window(image)[self.inside()] = value
 
     def mask(self, size: tuple[int, ...]) -> np.ndarray:
         mask = np.zeros(size, bool)
@@ -59,7 +60,7 @@ class Region:
         if right <= left or bottom <= top:
             return 0
         first, second = (
-            x._inside()[top - x.box[1] : bottom - x.box[1], left - x.box[0] : right - x.box[0]]
+            x.inside()[top - x.box[1] : bottom - x.box[1], left - x.box[0] : right - x.box[0]]
             for x in (self, other)
         )
         return int(np.count_nonzero(first & second))

@@ -38,6 +38,11 @@ class Route:
     def marks_on(self, index: int) -> Marks:
         return self._marks.get(index, ())
 
+    def mended_on(self, index: int) -> set[int]:
+        """The objects that are tracked backward to a frame, so that marks on it correct them."""
+        behind = self.marks_on(self.origin) if index < self.origin else ()
+        return {mark.id for mark in behind if mark.starts}
+
     def lineage(self, index: int) -> str:
         """A checksum of all the marks that a frame's masks depend on."""
         distances, lineages = self._legs[-1 if index < self.origin else 1]

@@ -139,8 +139,7 @@ class Session:
         known = {x.id for marks in self._annotations.by_frame.values() for x in marks if x.starts}
         if unknown := [x.id for x in added if not x.starts and x.id not in known]:
             raise InputError(f"object {unknown[0]} is not marked, so give a box or positive point")
-        behind = route.marks_on(route.origin) if shown.index < route.origin else ()
-        mended = {mark.id for mark in behind if mark.starts}
+        mended = route.mended_on(shown.index)
         added = tuple(
             replace(x, corrects=x.id in mended if correction is None else correction) for x in added
         )

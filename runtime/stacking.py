@@ -2,8 +2,8 @@
 
 import functools
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 from itertools import combinations
 
@@ -94,14 +94,13 @@ def _layers_without(
     return layers
 
 
-def paste(
-    tracked: Masks, stacking: Stacking, regions: Mapping[int, Region], drawn: Collection[int]
+def _pasted(
+    tracked: Masks,
+    stacking: Stacking,
+    overlaps: Iterable[_Overlap],
+    regions: Mapping[int, Region],
+    drawn: Collection[int],
 ) -> tuple[Masks, Stacking]:
-    """Put the marked objects' `regions` in the place of their tracked masks.
-
-    Where regions merely touch, one that was `drawn` wins over a clicked one, and else the smaller.
-    """
-    overlaps = list(_overlaps(tracked, regions))
     for overlap in overlaps:
         stacking = stacking.adding(overlap.front, overlap.back)
     depths = {x: stacking.depth(x) for x in sorted({*tracked.depths, *regions})}
@@ -111,8 +110,28 @@ def paste(
     for object_id in sorted(regions, key=lambda x: (x in drawn, -regions[x].area)):
         regions[object_id].paint(layers[depths[object_id]], object_id)
     confidence = {**tracked.confidence, **dict.fromkeys(regions, 1.0)}
+    return Masks(layers, depths, confidence, sorted(regions)), stacking
+
+
+def stacked(size: tuple[int, int], regions: Mapping[int, Region]) -> tuple[Masks, Stacking]:
+    """Whole masks that were stored, in layers again."""
+    blank = Masks([np.zeros(size, np.uint8)])
+    if not regions:
+        return blank, Stacking()
+    return _pasted(blank, Stacking(), _overlaps(blank, regions), regions, ())
+
+
+def paste(
+    tracked: Masks, stacking: Stacking, regions: Mapping[int, Region], drawn: Collection[int]
+) -> tuple[Masks, Stacking]:
+    """Put the marked objects' `regions` in the place of their tracked masks.
+
+    Where regions merely touch, one that was `drawn` wins over a clicked one, and else the smaller.
+    """
+    overlaps = list(_overlaps(tracked, regions))
+    masks, stacking = _pasted(tracked, stacking, overlaps, regions, drawn)
     warnings: list[str] = []
-    masks = Masks(layers, depths, confidence, sorted(regions), warnings)
+    masks = replace(masks, warnings=warnings)
 
     visible = areas(masks.labels)
     hidden = {x for x, region in regions.items() if region.area and not visible[x]}

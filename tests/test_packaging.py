@@ -14,6 +14,8 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from support.serving import Server
+
 ROOT = Path(__file__).parents[1]
 FOLDERS = ("engines", "export", "model", "plugins", "runtime")
 
@@ -41,12 +43,41 @@ def wheel(source, tmp_path_factory):
     return next(out.iterdir())
 
 
+def installed(package, folder):
+    """The Python of a new environment that has the package."""
+    run(sys.executable, "-m", "venv", "--without-pip", folder / "venv")
+    python = folder / "venv/bin/python"
+    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", package)
+    # The dependencies are borrowed; a plain path does not bring the editable install with it.
+    site = next(folder.glob("venv/lib/*/site-packages"))
+    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    found = run(python, "-c", "import trt_vos.model as m; print(m.__file__)", cwd=folder).stdout
+    assert str(site) in found
+    return python
+
+
 def test_the_wheel_holds_every_module_under_one_name(wheel):
     expected = {x.relative_to(ROOT) for x in ROOT.glob("trt_vos/**/*.py")}
     expected |= {
         "trt_vos" / x.relative_to(ROOT) for f in FOLDERS for x in ROOT.glob(f"{f}/**/*.py")
     }
     assert {Path(x) for x in zipfile.ZipFile(wheel).namelist() if x.endswith(".py")} == expected
+
+
+def test_the_studio_runs_from_the_wheel_outside_the_checkout(wheel, colours, fish, tmp_path):
+    python = installed(wheel, tmp_path)
+    program = [python.with_name("trt-vos")]
+    with Server(
+        "studio", fish / "clip.mp4", "--engine", colours, cwd=tmp_path, program=program
+    ) as studio:
+        page = ROOT / "trt_vos/server/page"
+        assert studio.send("GET", "/") == (200, (page / "index.html").read_bytes())
+        for path in page.iterdir():
+            assert studio.send("GET", f"/page/{path.name}") == (200, path.read_bytes())
+        studio.edit("stroke", frame=0, id=1, points=[[70, 60]], radius=5)
+        studio.ask("POST", "track")
+        assert studio.idle()["is_complete"]
+    assert len(list(tmp_path.glob("clip-vos/masks/*.png"))) == 6
 
 
 @pytest.mark.slow
@@ -56,24 +87,8 @@ def test_installed_elsewhere_it_builds_and_infers(origin, source, wheel, fish, t
         author = ("-c", "user.name=test", "-c", "user.email=test@localhost")
         for step in (["init"], ["add", "."], ["commit", "-m", "test"]):
             run("git", *author, *step, cwd=source)
-    run(sys.executable, "-m", "venv", tmp_path / "venv")
-    python = tmp_path / "venv/bin/python"
-    run(
-        python,
-        "-m",
-        "pip",
-        "install",
-        "--no-deps",
-        wheel if origin == "wheel" else f"git+{source.as_uri()}",
-    )
-    # The dependencies are borrowed; a plain path does not bring the editable install with it.
-    site = next(tmp_path.glob("venv/lib/*/site-packages"))
-    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    installed(wheel if origin == "wheel" else f"git+{source.as_uri()}", tmp_path)
     how = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": ""}}
-    assert (
-        str(site) in run(python, "-c", "import trt_vos.model as m; print(m.__file__)", **how).stdout
-    )
-
     command = tmp_path / "venv/bin/trt-vos"
     run(
         command,
@@ -138,5 +153,5 @@ def test_make_installs_the_wheels_that_the_driver_takes(version, extras, tmp_pat
     stand_in.chmod(0o755)
     path = {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
     commands = run("make", "--dry-run", "--always-make", "engines", cwd=ROOT, env=path).stdout
-    assert f"'.[build,exr,openvino,{extras}]'" in commands
+    assert f"'.[build,exr,openvino,server,{extras}]'" in commands
     assert ("cuda-bindings==12" in commands) == version.startswith("12")

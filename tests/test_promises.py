@@ -23,6 +23,8 @@ FLAGS = {
     f"resume update preview latest polygon {TRACKING}",
     "batch": f"engine out split workers ray overwrite update {TRACKING}",
     "export": "to out objects classes grow feather soft blur fps video accept-changed overwrite",
+    "studio": "engine video out prompts no-browser max-upload host port allow-host backend device",
+    "serve": "engine host port allow-host max-streams idle-seconds backend device",
     "validate": "engine video mask frames checkpoint device no-cuda-graphs",
     "eval": "pred truth engine backend device split partial all-frames",
     "bench": "engine video mask objects video-size frames warmup no-baseline checkpoint backend "

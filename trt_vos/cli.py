@@ -1,7 +1,6 @@
 """The `trt-vos` command. Each subcommand is a module of `commands`, imported when it is chosen."""
 
 import argparse
-import errno
 import io
 import logging
 import os
@@ -11,14 +10,16 @@ from importlib import import_module
 from typing import NoReturn
 
 from trt_vos import __version__
-from trt_vos.cuda import CudaError
 from trt_vos.errors import InputError, TrtVosError
+from trt_vos.failures import explained
 from trt_vos.progress import logging_to_stderr
 
 # Each command's summary, and the extra that holds what it imports.
 _COMMANDS = {
     "build": ("export a model and build its engines", "build"),
     "infer": ("track objects through a video", None),
+    "studio": ("mark, track, correct and export in a browser", "server"),
+    "serve": ("track live streams that arrive over WebSocket", "server"),
     "batch": ("track many clips, on every GPU or on a Ray cluster", "ray"),
     "export": ("turn a result into a video with alpha, EXR frames or a data set", "exr"),
     "validate": ("check an engine folder against its references", "tools"),
@@ -54,19 +55,9 @@ def _parse(arguments: Sequence[str], chosen: str | None) -> argparse.Namespace:
 
 
 def _explained(error: Exception, command: str | None) -> TrtVosError:
-    if isinstance(error, TrtVosError):
-        return error
-    if isinstance(error, CudaError):
-        return TrtVosError(str(error))
     if isinstance(error, ModuleNotFoundError) and command and (extra := _COMMANDS[command][1]):
         return InputError(f"{command} needs {error.name}; run `pip install '.[{extra}]'`")
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        again = " with --resume" if command == "infer" else ""
-        return TrtVosError(f"the disk is full; free some space and run it again{again}")
-    if isinstance(error, OSError) and error.filename:
-        return InputError(f"cannot use {error.filename}: {error.strerror}")
-    cause = " ".join(str(error).split())[:400]
-    return TrtVosError(f"{type(error).__name__}: {cause}\nRun it with --debug for a traceback.")
+    return explained(error, "run it again" + " with --resume" * (command == "infer"))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -88,6 +79,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         except Exception as error:
             if is_debugging:
                 raise
-            explained = _explained(error, command)
-            print(f"error: {explained}", file=sys.stderr)
-            return explained.exit_status
+            failure = _explained(error, command)
+            print(f"error: {failure}", file=sys.stderr)
+            return failure.exit_status

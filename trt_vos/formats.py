@@ -34,3 +34,8 @@ def load(kind: type[Kind], data: bytes, path: Path, newest: int) -> Kind:
     if version > newest:
         raise InputError(f"{path} has format {version}, from a newer trt-vos; upgrade trt-vos")
     return typed(kind, content)
+
+
+def dump(kind: type[Kind], value: Kind) -> str:
+    """What `load` reads back, in ASCII."""
+    return json.dumps(_adapter(kind).dump_python(value, mode="json"))  # type: ignore[arg-type]

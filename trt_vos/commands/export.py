@@ -11,7 +11,7 @@ from trt_vos.commands.signals import interrupting_on_sigterm
 from trt_vos.errors import InputError
 from trt_vos.jobs.delivery.job import FORMATS, Delivery
 from trt_vos.jobs.delivery.mattes import VIDEOS
-from trt_vos.jobs.delivery.order import Order
+from trt_vos.jobs.delivery.order import Order, exact_rate
 from trt_vos.progress import progress_bar
 from trt_vos.runtime.media.deliverables.data_sets import DATA_SETS
 from trt_vos.runtime.media.deliverables.edges import Edges
@@ -33,11 +33,9 @@ def _words(text: str) -> list[str]:
 
 
 def _rate(text: str) -> Fraction:
-    """23.976 and its kin stand for 24000/1001."""
     with suppress(ValueError, ZeroDivisionError):
         if 0 < (rate := Fraction(text)) <= 1000:
-            ntsc = Fraction(1000 * round(rate), 1001)
-            return ntsc if abs(rate - ntsc) < rate / 3000 else rate.limit_denominator(1001)
+            return exact_rate(rate)
     raise argparse.ArgumentTypeError(f"{text!r} is not a frame rate, such as 25 or 23.976")
 
 

@@ -16,7 +16,7 @@ from trt_vos.errors import InputError
 from trt_vos.jobs.infer import Run
 from trt_vos.jobs.preview import write_preview
 from trt_vos.jobs.record import RUN, Record
-from trt_vos.jobs.request import Request
+from trt_vos.jobs.request import Request, default_out
 from trt_vos.progress import progress_bar
 from trt_vos.runtime.engine import Engine
 from trt_vos.runtime.marks import Prompt
@@ -120,13 +120,6 @@ def _prompts(clicks: list[_Click], has_others: bool) -> tuple[list[Prompt], list
     return prompts, outlines
 
 
-def _default_out(video: str) -> Path:
-    path = Path(video).absolute()
-    if not path.exists():
-        return Path("stream-vos")
-    return Path(f"{path.resolve().name if path.is_dir() else path.stem}-vos")
-
-
 def _preview(engine: Engine, request: Request, options: argparse.Namespace) -> None:
     path, result = write_preview(engine, request, options.preview)
     objects = [{"id": x.id, "area": x.area, "box": x.box} for x in result.objects.values()]
@@ -166,11 +159,11 @@ def run(options: argparse.Namespace) -> int:
     prompts, outlines = _prompts(options.clicks or [], bool(options.mask or options.prompts))
     request = Request(
         video=video,
-        out=options.out or _default_out(video),
+        out=options.out or default_out(video),
         mask=options.mask,
         prompts_file=options.prompts,
         prompts=prompts,
-        outlines=outlines,
+        entries=outlines,
         frame=options.frame,
         start=options.start,
         end=options.end,

@@ -82,7 +82,8 @@ class Filling:
         if not self._go_on():
             raise _Stopped
 
-    def _keep(self, frame: Frame, masks: Masks) -> None:
+    def keep(self, frame: Frame, masks: Masks) -> None:
+        """Write a frame that was tracked, unless it is there already."""
         self.tracked += 1
         is_new = frame.index not in self.ledger.done
         if is_new or frame.index in self.lost:
@@ -104,7 +105,7 @@ class Filling:
         for last, first in reversed(joined(needed)):
             with closing(walker.walk(self._route, first, last)) as tracked:
                 for frame, masks in tracked:
-                    self._keep(frame, masks)
+                    self.keep(frame, masks)
                     self._check_stop()
         self.outputs.flush_frames()
 
@@ -127,7 +128,7 @@ class Filling:
             self._replay(first)
             with closing(walker.walk(self._route, first, last)) as tracked:
                 for frame, masks in tracked:
-                    self._keep(frame, masks)
+                    self.keep(frame, masks)
                     if frame.index >= self._next_in_sequence:
                         self.outputs.append(frame, masks.labels)
                         self._next_in_sequence = frame.index + 1

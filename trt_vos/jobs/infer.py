@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
 
 from trt_vos.errors import InputError
@@ -22,6 +22,7 @@ from trt_vos.runtime.core import Core
 from trt_vos.runtime.engine import Engine, check_takes_clicks
 from trt_vos.runtime.media.sinks.details import DetailsFile
 from trt_vos.runtime.media.sinks.layout import FOUND, PREVIEW
+from trt_vos.runtime.media.sources.contract import Source
 from trt_vos.runtime.media.sources.live import Live
 from trt_vos.runtime.snapshots import Snapshots
 from trt_vos.runtime.walker import Walker
@@ -34,11 +35,11 @@ class Run:
 
     _core: Core  # open during `execute`
 
-    def __init__(self, engine: Engine, request: Request) -> None:
+    def __init__(self, engine: Engine, request: Request, source: Source | None = None) -> None:
         self._engine, self._request = engine, request
         self._warnings: list[str] = []
         with collecting_warnings(self._warnings):
-            self._inputs = Inputs(engine, request)
+            self._inputs = Inputs(engine, request, source)
         self.source, self._schedule = source, schedule = self._inputs.source, self._inputs.schedule
         self.was_complete = False
         if schedule.is_unprompted:
@@ -172,6 +173,8 @@ class Run:
         folder.files.delete(is_stale)
         if not ledger.frames:
             DetailsFile(folder.path).path.unlink(missing_ok=True)
+        if not source.is_live:
+            folder.keep_marks(schedule.as_prompts())
         if picture:
             folder.files.write(FOUND, picture)
             _log.info("%s shows them; --point, --box or --mask chooses others", request.out / FOUND)
@@ -201,18 +204,19 @@ class Run:
         *,
         on_frame: Callable[[int], object] = lambda _: None,
         stop: threading.Event | None = None,
+        claimed: ResultFolder | None = None,
     ) -> Record:
         """Track, and return what run.json holds. `on_frame` gets the number of frames done.
 
         Once `stop` is set, the frame at hand is finished and saved. That completes a live run, and
-        raises `KeyboardInterrupt` in any other.
+        raises `KeyboardInterrupt` in any other. `claimed` is the folder, if already locked.
         """
         request, stop = self._request, stop or threading.Event()
         if isinstance(self.source, Live):
             self.source.stop = stop
         with (
             closing(self.source),
-            claim(request.out) as result,
+            nullcontext(claimed) if claimed else claim(request.out) as result,
             collecting_warnings(self._warnings),
         ):
             goes_on = request.resume or request.update

@@ -19,7 +19,7 @@ class Request:
     mask: Path | None = None  # a file or a folder
     prompts_file: Path | None = None  # ours, or a file or folder of labels
     prompts: Sequence[Prompt] = ()
-    outlines: Sequence[Entry] = ()
+    entries: Sequence[Entry] = ()  # as a prompts file has them
     detect: str | None = None  # classes, with commas between
     detect_every: int = EVERY
     detect_score: float = LEAST_SCORE
@@ -39,3 +39,10 @@ class Request:
     update: bool = False  # like `resume`, but the marks may have changed
     latest: bool = False  # a live source drops the frames that tracking is too slow for
     snapshots: int = MOST_FILES  # the most that a finished result keeps
+
+
+def default_out(video: str) -> Path:
+    path = Path(video).absolute()
+    if not path.exists():
+        return Path("stream-vos")
+    return Path(f"{path.resolve().name if path.is_dir() else path.stem}-vos")

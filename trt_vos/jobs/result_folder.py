@@ -14,6 +14,9 @@ from trt_vos.ownership import PRIVATE, OwnedFiles
 from trt_vos.runtime.media.sinks.details import DETAILS
 from trt_vos.runtime.media.sinks.layout import FOUND, IMAGES, PREVIEW, Layout
 from trt_vos.runtime.snapshots import Snapshots
+from trt_vos.storage import write_text
+
+MARKS = f"{PRIVATE}/prompts.json"  # what the latest run was given, for the studio
 
 
 class Busy(InputError):
@@ -30,6 +33,10 @@ class ResultFolder:
         with explaining_damage(self.path / RUN, "pass --overwrite to start again"):
             return read_record(self.path)
 
+    def keep_marks(self, prompts: str) -> None:
+        (self.path / PRIVATE).mkdir(exist_ok=True)
+        write_text(self.path / MARKS, prompts)
+
     def _is_complete(self) -> bool:
         with suppress(Damaged):
             record = read_record(self.path)
@@ -39,6 +46,10 @@ class ResultFolder:
     def holds_results(self) -> bool:
         names = (x for x in self.files.names() if x not in (FOUND, PREVIEW))
         return any((self.path / name).exists() for name in names) or self._is_complete()
+
+    def has_replacement(self) -> bool:
+        """Whether an `--overwrite` is under way."""
+        return ResultFolder(self._next).holds_results()
 
     def check_is_ours(self) -> None:
         """Refuse a folder in which another tool, or the user, keeps results of the same names."""
@@ -80,7 +91,7 @@ class ResultFolder:
             coming.files.delete(lambda _: True)
             Snapshots(coming.snapshots).clear()
             coming._drop_run()
-            for path in (coming.files.record, coming.path / DETAILS):
+            for path in (coming.files.record, coming.path / DETAILS, coming.path / MARKS):
                 path.unlink(missing_ok=True)
             for folder in (coming.snapshots, coming.files.record.parent, self._next):
                 with suppress(OSError):
@@ -104,16 +115,17 @@ class ResultFolder:
             self.snapshots.mkdir(exist_ok=True)
             for path in coming.snapshots.glob("*.npz"):
                 path.rename(self.snapshots / path.name)
-        if (coming.path / DETAILS).exists():
-            (coming.path / DETAILS).replace(self.path / DETAILS)
+        for name in (DETAILS, MARKS):
+            if (coming.path / name).exists():
+                (coming.path / name).replace(self.path / name)
         (coming.path / RUN).rename(self.path / RUN)
         self._drop_next()
         self.files.reload()
 
     def working_folder(self, *, overwrite: bool, goes_on: bool) -> "ResultFolder":
         """Where to track: here, or in a subfolder while an earlier result must stay whole."""
-        if goes_on and (coming := ResultFolder(self._next)).holds_results():
-            return coming
+        if goes_on and self.has_replacement():
+            return ResultFolder(self._next)
         has_results = self.holds_results()
         if has_results and not (overwrite or goes_on):
             raise InputError(

@@ -13,6 +13,7 @@ from trt_vos.runtime.marks import Mark, Marks, Prompt, marks_of
 from trt_vos.runtime.media.images import image_files, last_number
 from trt_vos.runtime.media.prompts.label_files import read_any_prompts
 from trt_vos.runtime.media.prompts.prompt_file import Entry
+from trt_vos.runtime.media.prompts.writing import mark_entries, prompts_text
 from trt_vos.runtime.media.sources.contract import Source
 from trt_vos.runtime.media.sources.frame_folder import FrameFolder
 from trt_vos.runtime.region import Region
@@ -23,7 +24,8 @@ _log = logging.getLogger(__name__)
 
 
 class Schedule:
-    def __init__(self, request: Request, source: Source) -> None:
+    def __init__(self, request: Request, source: Source, *, is_draft: bool = False) -> None:
+        """A draft need not mark any object yet."""
         self._request, self._source = request, source
         self._reader = MarkReader(request, source)
         self.start = self.position(request.start, "--start") if request.start else 0
@@ -41,7 +43,7 @@ class Schedule:
             self._add_masks(request.mask, chosen)
         if request.prompts:
             self._given[chosen].prompts += request.prompts
-        entries = list(request.outlines)
+        self.entries = entries = list(request.entries)
         if request.prompts_file:
             clip, frame = Path(request.video).stem, chosen if request.frame else None
             entries += read_any_prompts(request.prompts_file, source, clip, frame, self.start)
@@ -49,7 +51,7 @@ class Schedule:
             self._add_entry(entry, chosen)
         self.paths += [file.path for given in self._given.values() for file in given.masks]
         self.detects = request.detect is not None
-        given_any = request.mask or request.prompts or request.outlines or request.prompts_file
+        given_any = request.mask or request.prompts or request.entries or request.prompts_file
         self.is_unprompted = not (given_any or self.detects)
         self._drop_outside()
         self.first_marks: dict[int, tuple[int, Region | None]] = {}  # id: frame and mask
@@ -58,6 +60,8 @@ class Schedule:
         self.anchor = min((frame for frame, _ in self.first_marks.values()), default=chosen)
         if self.detects:  # any id may turn out to be that of an object which the detector finds
             self.anchor = self.start
+            return
+        if is_draft:
             return
         self._check_tracked()
         if not self.is_unprompted and not self.first_marks:
@@ -185,6 +189,14 @@ class Schedule:
     @property
     def has_clicks(self) -> bool:
         return any(mark.has_clicks for marks in self.marks.values() for mark in marks)
+
+    def as_prompts(self) -> str:
+        """A prompts file of all marks, names and classes, which refers to no other file."""
+        described = (
+            {"id": x, "name": self.names.get(x), "class": self.classes.get(x)}
+            for x in sorted({*self.names, *self.classes})
+        )
+        return prompts_text([*described, *mark_entries(self.marks, self._source.size)])
 
     def fingerprint(self) -> str:
         return digest([self.start, self.end, self.anchor, Route(self.marks).checksums])

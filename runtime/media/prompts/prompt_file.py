@@ -12,6 +12,7 @@ from trt_vos.runtime.media.prompts.shapes import Polygon, RunLengths
 from trt_vos.storage import read_text
 
 FORMAT = 1
+Colour = Annotated[str, Field(pattern="^#[0-9a-fA-F]{6}$")]
 
 
 class Entry(BaseModel):
@@ -21,6 +22,8 @@ class Entry(BaseModel):
     id: Annotated[int, Field(ge=1, le=MAX_ID)] | None = None
     name: str | None = None
     class_name: str | None = Field(None, alias="class")
+    colour: Colour | None = None  # this and `hidden` say how the studio shows the object
+    hidden: bool = False
     points: list[tuple[float, float]] = []
     negative_points: list[tuple[float, float]] = []
     box: tuple[float, float, float, float] | None = None
@@ -42,7 +45,8 @@ class Entry(BaseModel):
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
         is_marked = self.has_clicks or self.has_mask
-        is_drawn, is_described = self.polygons or self.rle, self.name or self.class_name
+        is_drawn = self.polygons or self.rle
+        is_described = self.name or self.class_name or self.colour or self.hidden
         if self.id is None and (
             self.has_clicks or is_drawn or self.remove or self.absent or is_described
         ):
@@ -82,7 +86,7 @@ def entries_in(path: Path, content: object) -> list[Entry]:
     version, prompts = fields.get("format"), fields.get("prompts")
     if isinstance(version, int) and version > FORMAT:
         raise InputError(f"{path} has format {version}, from a newer trt-vos; upgrade trt-vos")
-    if version != FORMAT or not isinstance(prompts, list) or not prompts:
+    if version != FORMAT or not isinstance(prompts, list):
         raise InputError(
             f'{path} must hold {{"format": {FORMAT}, "prompts": [{{...}}, ...]}}, '
             "or be a COCO or LabelMe file"

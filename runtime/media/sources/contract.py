@@ -1,5 +1,6 @@
 """What the tracker needs of a clip, whatever holds it."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Generator
 from contextlib import closing
@@ -68,6 +69,22 @@ class Source(ABC):
             return frame
         raise InputError(f"the video ends before frame {index}")
 
+    def keyframe_before(self, index: int) -> int:
+        """The last frame up to this one that decodes by itself."""
+        return index
+
+    def count_to(self, last: int | None) -> Generator[int, None, None]:
+        """Do the decoding that a first read of frame `last` needs, yielding each frame passed."""
+        yield from ()
+
+    def likely_count(self) -> int:
+        """The number of frames, as nearly as it is known without reading the clip."""
+        return self.count or 1
+
+    def listed_count(self) -> int | None:
+        """The number of frames, if it can be had without decoding. It may read the whole file."""
+        return self.count
+
     def name_of(self, index: int) -> str:
         return numeral(index)
 
@@ -83,6 +100,7 @@ class Source(ABC):
         """The frame whose name ends in this number."""
         return number
 
+    @functools.cached_property
     def fingerprint(self) -> str:
         """Changes with the content of a clip on disk."""
         return "live"

@@ -54,6 +54,7 @@ class Decoder:
         self.rate = Fraction(self.stream.guessed_rate or self.stream.average_rate or 24)
         self.stream.thread_type = "AUTO"
         self.is_on_gpu, self.bad_packets = is_on_gpu, 0
+        self.first_wanted: int | None = None  # frames before this timestamp may be left out
         self._reached = 0.0
         self._converter = VideoReformatter()
 
@@ -109,9 +110,14 @@ class Decoder:
         yield from self._decode(None)
 
     def _decode(self, packet: Any) -> list[av.VideoFrame]:
+        context = self.stream.codec_context
+        # In HEVC, a "non-reference" frame may still serve a higher temporal layer.
+        if self.first_wanted is not None and context.name == "h264":
+            is_early = packet and packet.pts is not None and packet.pts < self.first_wanted
+            context.skip_frame = "NONREF" if is_early else "DEFAULT"
         try:
             if packet is None or not packet.is_corrupt:
-                return self.stream.codec_context.decode(packet)
+                return context.decode(packet)
         except av.FFmpegError:
             pass
         self.bad_packets += 1

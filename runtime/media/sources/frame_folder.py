@@ -1,5 +1,6 @@
 """A folder of images as a clip."""
 
+import functools
 import logging
 import re
 import unicodedata
@@ -110,5 +111,6 @@ class FrameFolder(Source):
     def numbered(self, number: int) -> int | None:
         return self._numbers.get(number)
 
+    @functools.cached_property
     def fingerprint(self) -> str:
         return digest([(path.name, zlib.crc32(path.read_bytes())) for path in self.paths])

@@ -5,6 +5,7 @@ first read of each frame goes on from the frame before it, and notes its timesta
 Later reads seek, and are checked against those.
 """
 
+import functools
 import hashlib
 import logging
 import shutil
@@ -25,6 +26,7 @@ import numpy as np
 from trt_vos.errors import InputError
 from trt_vos.runtime.media.sources.contract import Frame, Frames, Pictures, Source, numeral
 from trt_vos.runtime.media.sources.decoding import Decoder, open_decoder, timed
+from trt_vos.runtime.media.sources.seeking import Seeker, Timetable
 from trt_vos.runtime.media.threads import read_ahead
 from trt_vos.storage import cache_folder
 
@@ -59,14 +61,14 @@ class Video(Source):
         self._checksums = array("I")  # of the frames that have been counted
         self._keyframes: list[_Keyframe] = []
         self._counting = threading.Lock()  # two reads may run at once
-        self._is_damaged = False
-        self._stamps: tuple[list[int], list[int]] | None = None
+        self._is_damaged = self._is_counted = False
         decoder = self._open()
         with decoder.container:
             first = next(decoder.pictures(), None)
             if first is None:
                 raise InputError(f"{name} holds no frame that can be decoded; is it truncated?")
-            self._coded_size, self._first_stamp = (first.height, first.width), first.pts
+            self._coded_size = first.height, first.width
+            self._seconds = (decoder.container.duration or 0) / av.time_base
             rgb = decoder.rgb(first, self._coded_size)
             self.size, codec = rgb.shape[:2], decoder.stream.codec_context.codec.canonical_name
             self.rate = decoder.rate
@@ -77,6 +79,7 @@ class Video(Source):
             if decoder.container.format.name.startswith("mov") and decoder.stream.frames:
                 self.count = max(decoder.stream.frames, len(decoder.stream.index_entries))
         self._can_seek = first.pts is not None
+        self._timetable = Timetable(self._open, first.pts or 0)
         if gpu is not None:
             obstacle = self._nvdec_obstacle(gpu, codec, rgb)
             _log.info("decoding %s", f"on the CPU ({obstacle})" if obstacle else "with NVDEC")
@@ -123,7 +126,7 @@ class Video(Source):
             self._keyframes.append(_Keyframe(index, picture.pts, time))
 
     def _note_end(self, decoder: Decoder) -> None:
-        count = len(self._checksums)
+        count, self._is_counted = len(self._checksums), True
         if decoder.is_cut_short():
             self.problem = f"{self._name} is truncated; its first {count} frames were kept"
         elif self._is_damaged or decoder.bad_packets:
@@ -207,33 +210,37 @@ class Video(Source):
     def backward(self, first: int, last: int) -> Frames:
         return read_ahead(self._backward(first, last))
 
-    def _by_timestamp(self, index: int) -> Frame | None:
-        """A frame far beyond those counted, taking each of the file's packets for one frame."""
-        if self._stamps is None:
-            decoder = self._open()
-            with decoder.container:
-                self._stamps = decoder.timestamps(since=self._first_stamp or 0)
-        stamps, keys = self._stamps
-        if index >= len(stamps) or not (place := bisect_right(keys, stamps[index])):
-            return None
-        decoder = self._open()
-        with decoder.container:
-            for picture, time in timed(decoder, decoder.pictures_from(keys[place - 1])):
-                if picture.pts == stamps[index]:
-                    return Frame(
-                        index, numeral(index), decoder.rgb(picture, self._coded_size), time
-                    )
-                if picture.pts is None or picture.pts > stamps[index]:
-                    break
-        return None
+    def seeker(self) -> Seeker:
+        return Seeker(self._timetable, self._coded_size)
+
+    def should_seek(self, index: int) -> bool:
+        """Whether timestamps are the quickest way to a frame, and may be trusted."""
+        is_far = index > len(self._checksums) + _NEAR
+        return (is_far or self._timetable.is_listed) and self._can_seek and not self._is_damaged
 
     def frame_at(self, index: int) -> Frame:
         """It seeks. Beyond damage that no read has met yet, it may give a neighbouring frame."""
-        is_far = index > len(self._checksums) + _NEAR
-        if is_far and self._can_seek and not self._is_damaged:
-            return self._by_timestamp(index) or self.counted_frame(index)
+        if index >= len(self._checksums) and self.should_seek(index):
+            with closing(self.seeker()) as seeker:
+                if found := seeker.frame(index):
+                    return found
         return self.counted_frame(index)
 
+    def keyframe_before(self, index: int) -> int:
+        return self._timetable.keyframe_before(index) if self._can_seek else index
+
+    def count_to(self, last: int | None) -> Generator[int, None, None]:
+        with closing(self._span(len(self._checksums), last)) as pictures:
+            yield from (index for index, *_ in pictures)
+
+    def likely_count(self) -> int:
+        return self.count or max(1, round(self._seconds * self.rate))
+
+    def listed_count(self) -> int | None:
+        self._timetable.list_stamps()
+        return len(self._checksums) if self._is_counted else len(self._timetable.stamps) or None
+
+    @functools.cached_property
     def fingerprint(self) -> str:
         """Of the whole file up to 1 GB, and of its length and evenly spaced blocks beyond that."""
         path = Path(self._name)

@@ -1,6 +1,7 @@
 import os
 import socket
 import threading
+from contextlib import closing
 from fractions import Fraction
 from itertools import product
 
@@ -15,6 +16,7 @@ from trt_vos import InputError
 from trt_vos.runtime.media.sources import video
 from trt_vos.runtime.media.sources.decoding import Decoder
 from trt_vos.runtime.media.sources.opening import open_source, without_password
+from trt_vos.runtime.media.sources.viewing import Viewer
 
 
 def assert_reads_as(path, expected, tolerance=4):
@@ -223,3 +225,22 @@ def test_a_frame_of_another_size_is_named(tmp_path):
     Image.new("RGB", (9, 8)).save(tmp_path / "2.png")
     with pytest.raises(InputError, match=r"2\.png is 9x8"):
         list(open_source(str(tmp_path)).frames())
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"),
+    [("a.mp4", "libx264"), ("a.mkv", "libx265"), ("a.ts", "libx264"), ("a.h264", "libx264")],
+)
+def test_a_viewer_gives_the_frames_that_tracking_reads_in_any_order(name, codec, tmp_path):
+    noise = np.random.default_rng(0).integers(0, 255, (48, 300, 3), np.uint8)
+    frames = [noise[:, n : n + 64] for n in range(120)]
+    path = write(tmp_path / name, frames, codec, options={"g": "25", "bf": "3"})
+    expected, source = [x.rgb for x in open_source(path).frames()], open_source(path)
+    jumps = np.random.default_rng(1).integers(0, 118, 15).tolist()
+    with closing(Viewer(source)) as viewer:
+        for index in [0, 1, 119, *(x + n for x in jumps for n in (0, 1, 2, 2))]:
+            assert np.array_equal(viewer.frame(index).rgb, expected[index]), index
+        with pytest.raises(InputError, match="ends before"):
+            viewer.frame(120)
+    list(source.count_to(None))
+    assert source.listed_count() == 120

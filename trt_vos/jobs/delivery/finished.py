@@ -93,7 +93,7 @@ class Finished:
             )
         for path in present:
             source = open_source(path)
-            if source.fingerprint() == record.fingerprints.get("video"):
+            if source.fingerprint == record.fingerprints.get("video"):
                 return source
         source = open_source(present[0])
         if source.size != (record.height, record.width):

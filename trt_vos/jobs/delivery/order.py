@@ -11,6 +11,12 @@ from trt_vos.runtime.media.sinks.samples import Identity
 from trt_vos.runtime.media.sources.contract import Source
 
 
+def exact_rate(rate: Fraction) -> Fraction:
+    """23.976 and its kin stand for 24000/1001."""
+    ntsc = Fraction(1000 * round(rate), 1001)
+    return ntsc if abs(rate - ntsc) < rate / 3000 else rate.limit_denominator(1001)
+
+
 @dataclass(frozen=True)
 class Order:
     result: Path

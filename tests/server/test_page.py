@@ -1,0 +1,293 @@
+"""The studio in a browser."""
+
+import base64
+import json
+import re
+import zipfile
+from contextlib import ExitStack
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from standins.colour_engine import BLUE, GREEN, RED
+from support import squares, videos
+from support.browsing import CHROMIUM, Tab, chromium
+from support.running import masks_in, result_in
+from support.serving import Server, until
+
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium or Chrome on the PATH")
+TOKEN = "the-same-after-a-restart"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def start(colours, cli):
+    with ExitStack() as servers:
+
+        def start(*arguments, engine=colours, **how):
+            server = Server("studio", *arguments, "--engine", engine, cwd=Path.cwd(), **how)
+            return servers.enter_context(server)
+
+        yield start
+
+
+@pytest.fixture
+def visit(browser):
+    tabs = []
+
+    def visit(server, **how):
+        tabs.append(Tab(browser, server, **how))
+        return tabs[-1]
+
+    yield visit
+    for tab in tabs:
+        tab.page.close()
+        assert not tab.problems  # no error in a script, and no request to anywhere else
+
+
+@pytest.fixture
+def street(cli):
+    return squares.save("street", squares.street())
+
+
+def marks(folder="street-vos"):
+    return [
+        x for x in json.loads(Path(folder, "prompts.json").read_text())["prompts"] if "frame" in x
+    ]
+
+
+def test_a_whole_job_survives_a_reload_and_a_kill_and_equals_infer(
+    start, visit, street, cli, colours
+):
+    server = start(street, token=TOKEN)
+    tab = visit(server)
+    page = tab.page
+    tab.go_to(4)
+    tab.click(58, 45)
+    page.get_by_role("button", name="New", exact=True).click()
+    tab.drag((6, 62), (30, 86))
+    assert [(x["frame"], x["id"], "box" in x) for x in marks()] == [(4, 1, False), (4, 2, True)]
+    tab.track()
+    first = masks_in("street-vos")
+    assert len(first) == 12 and first["00000"][45, 55] == 1 and first["00011"][72, 18] == 2
+
+    tab.go_to(8)
+    tab.press("ArrowUp", "p")
+    tab.drag((70, 60), (90, 70))
+    tab.press("e")
+    tab.click(50, 32)
+    expect(page.locator("#activity")).to_have_text("4 frames to track")
+    tab.go_to(10)
+    expect(page.locator("#badges")).to_contain_text("Out of date")
+    assert tab.colour_at(*tab.place(65, 45)) != list(RED)  # the earlier mask is still shown
+    tab.press("Control+z", "Control+z")
+    tab.settled(8, "tracked")
+    expect(page.locator("#activity")).to_have_text("Up to date")
+    tab.press("Control+Shift+z")
+
+    page.reload()
+    tab.settled(8, "marked")
+    server.kill()
+    expect(page.locator("#offline")).to_contain_text("Your work is saved")
+    tab.server = start("street-vos", port=server.port, token=TOKEN)
+    expect(page.locator("#offline")).to_be_hidden()
+    expect(page.locator("#activity")).to_have_text("4 frames to track")
+    page.get_by_role("button", name="Redo").click()
+    tab.settled(8, "marked")
+
+    page.get_by_role("button", name="Export", exact=True).click()
+    page.get_by_role("radio", name="COCO").check()
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Export and download").click()
+    corrected = masks_in("street-vos")["00008"]
+    assert corrected[65, 80] == 1 and corrected[32, 50] == 0
+
+    cli(
+        "infer", street, "--engine", colours, "--prompts", "street-vos/prompts.json", "--out", "own"
+    )
+    files, run = result_in("own")
+    in_studio, its_run = result_in("street-vos")
+    assert run == its_run and files == {name: in_studio[name] for name in files}
+    cli("export", "own", "--to", "coco", "--out", "coco")
+    assert download.value.suggested_filename == "street-coco.zip"
+    with zipfile.ZipFile(download.value.path()) as archive:
+        (labels,) = (x for x in archive.namelist() if x.endswith(".json"))
+        assert archive.read(labels) == Path("coco", labels).read_bytes()
+
+
+@pytest.mark.thorough
+def test_with_sam_2_the_masks_are_those_of_infer(start, visit, fish, sam2, cli):
+    tab = visit(start(fish / "clip.mp4", "--backend", "onnxruntime", engine=sam2))
+    tab.go_to(2)
+    tab.drag((30, 30), (125, 100))
+    tab.track()
+    tab.go_to(4)
+    rows, columns = np.nonzero(masks_in("clip-vos")["00004"])
+    tab.click(
+        int(columns[rows == np.median(rows).round()].max()) - 2,
+        int(np.median(rows)),
+        button="right",
+    )
+    tab.settled(4, "marked")
+    tab.track()
+    assert "negative_points" in marks("clip-vos")[1]
+    prompts = ("--prompts", "clip-vos/prompts.json")
+    cli("infer", fish / "clip.mp4", "--engine", sam2, *prompts, "--out", "own")
+    np.testing.assert_equal(masks_in("clip-vos"), masks_in("own"))
+
+
+@pytest.mark.parametrize(("turn", "density"), [(0, 1), (90, 1.5)])
+def test_a_click_lands_on_its_pixel_at_any_zoom_of_anamorphic_video(
+    turn, density, start, visit, cli
+):
+    def prepare(stream):
+        stream.codec_context.sample_aspect_ratio = Fraction(2)
+        stream.set_display_rotation(turn)
+
+    rgb = squares.frame((RED, 37, 21, 1))
+    videos.write("clip.mov", [rgb], "png", "rgb24", prepare=prepare)
+    y, x = np.argwhere(np.rot90(rgb, turn // 90)[..., 0] == RED[0])[0].tolist()
+    tab = visit(start("clip.mov"), device_scale_factor=density)
+    tab.settled(0)
+    assert tab.server.project()["clip"]["pixel_aspect"] == (0.5 if turn else 2)
+    mouse = tab.page.mouse
+    across, down = map(round, tab.place(x + 0.5, y + 0.5))
+    mouse.move(across, down)
+    mouse.wheel(0, -1000)
+    expect(tab.page.locator("#zoom")).to_contain_text(re.compile(r"\d{4}%"))
+    tab.page.keyboard.down("Shift")
+    mouse.down()
+    mouse.move(across := across + 40, down := down + 30)
+    mouse.up()
+    tab.page.keyboard.up("Shift")
+    mouse.move(0, 0)
+    tab.settled()
+
+    def is_red(x, y):
+        return tab.colour_at(x, y)[0] > 170
+
+    columns = [x for x in range(across - 80, across + 80) if is_red(x, down)]
+    rows = [y for y in range(down - 60, down + 60) if is_red(across, y)]
+    assert len(columns) / len(rows) == pytest.approx(0.5 if turn else 2, 0.1)
+    tab.press("p", *"[" * 12)
+    for corner in ((columns[0] + 1, rows[0] + 1), (columns[-1] - 1, rows[-1] - 1)):
+        mouse.click(*corner)
+        tab.settled()
+    (shape,) = tab.server.ask("GET", "frames/0/masks")["shapes"]
+    assert (shape["top"], shape["rows"]) == (y, [[x, x + 1]])
+
+
+def test_the_mask_under_the_pointer_shows_before_the_click_and_saves_nothing(start, visit, street):
+    tab = visit(start(street))
+    tab.settled(0)
+    on_person, on_dog = tab.place(45, 35), tab.place(15, 70)
+    before = tab.colour_at(*on_person), tab.colour_at(*on_dog)
+    tab.page.mouse.move(*tab.place(60, 50))
+    expect(tab.picture).to_have_attribute("data-hover", "true")
+    assert tab.colour_at(*on_person)[1] > before[0][1] + 30 and tab.colour_at(*on_dog) == before[1]
+    assert not Path("street-vos/prompts.json").exists()
+
+
+def test_views_hiding_and_playing(start, visit, street):
+    tab = visit(start(street))
+    tab.settled(0)
+    tab.click(55, 45)
+    tab.track()
+    tab.press("Home", "2")
+    tab.settled(0)
+    on_person, on_dog = tab.place(45, 35), tab.place(15, 70)
+    assert (tab.colour_at(*on_person), tab.colour_at(*on_dog)) == ([255] * 3, [0] * 3)
+    tab.press("3")
+    assert (
+        tab.colour_at(*on_person) == pytest.approx(RED, abs=8) and tab.colour_at(*on_dog)[2] < 100
+    )
+    tab.press("2", "v")
+    assert tab.colour_at(*on_person) == [0] * 3
+    tab.press("Space")
+    tab.settled(11)
+    tab.press("?")
+    expect(tab.page.get_by_role("dialog")).to_contain_text("Next doubtful frame")
+
+
+def test_one_key_leads_to_each_doubtful_frame(start, visit, cli):
+    sides = [20] * 4 + [30] * 5 + [16] * 3
+    tab = visit(start(squares.save("clip", [squares.frame((GREEN, 40, 30, x)) for x in sides])))
+    tab.settled(0)
+    tab.click(48, 38)
+    tab.track()
+    tab.press("Home")
+    for frame in (4, 9, 4):
+        tab.press("d")
+        tab.settled(frame)
+        expect(tab.page.locator("#badges")).to_contain_text("Object 1: its size jumps")
+    room = tab.page.locator("#strip").bounding_box()
+    tab.page.mouse.click(room["x"] + room["width"] - 20, room["y"] + 30)
+    tab.settled(11)
+
+
+def test_a_name_stays_text_and_reaches_a_second_tab(start, visit, street):
+    server, name = start(street), '<img src=x onerror="throw 1"> é'
+    first, second = visit(server), visit(server)
+    first.settled(0)
+    first.click(55, 45)
+    for label, text in (("Name", name), ("Class", "<b>person"), ("Colour", "#123456")):
+        first.page.get_by_label(label, exact=True).fill(text)
+        first.page.keyboard.press("Tab")
+        expect(second.page.get_by_label(label, exact=True)).to_have_value(text)
+    second.page.get_by_role("button", name="Export", exact=True).click()
+    expect(second.page.locator("#export-objects")).to_contain_text(name)
+    assert second.page.locator("img").count() == 1  # the logo
+    first.page.get_by_role("button", name=f"Remove {name}").click()
+    expect(second.page.locator("#objects li")).to_have_count(0)
+    first.press("Control+z")
+    expect(second.page.get_by_label("Name", exact=True)).to_have_value(name)
+    assert len(marks()) == 1
+
+
+def test_an_edit_whose_answer_is_lost_is_made_once(start, visit, street):
+    tab = visit(start(street))
+    tab.settled(0)
+    tab.click(50, 40)
+    tab.click(60, 50)
+
+    def lose_the_answer(route):
+        route.fetch()
+        route.abort()
+
+    tab.page.route("**/api/edits*", lose_the_answer, times=1)
+    tab.press("Control+z")
+    assert [len(x["points"]) for x in marks()] == [1]
+
+
+def drop(page, name, content):
+    transfer = page.evaluate_handle(
+        """([name, content]) => {
+          const transfer = new DataTransfer();
+          const bytes = Uint8Array.from(atob(content), (x) => x.charCodeAt(0));
+          transfer.items.add(new File([bytes], name));
+          return transfer;
+        }""",
+        [name, base64.b64encode(content).decode()],
+    )
+    page.dispatch_event("body", "drop", {"dataTransfer": transfer})
+
+
+def test_a_dropped_video_opens_and_a_dropped_document_is_explained(start, visit, cli):
+    content = Path(videos.write("source.mp4", [squares.frame((BLUE, 8, 60, 20))] * 3)).read_bytes()
+    tab = visit(start())
+    expect(tab.page.get_by_text("Drop a video here")).to_be_visible()
+    drop(tab.page, "notes.txt", b"not a video")
+    expect(tab.page.get_by_role("alert")).to_contain_text("notes.txt is not a video")
+    drop(tab.page, "My clip.mp4", content)
+    tab.settled(0)
+    tab.click(18, 70)
+    until(lambda: marks("My clip-vos"))
+    assert Path("My clip-vos/My clip.mp4").read_bytes() == content

@@ -1,0 +1,1 @@
+"""A result folder that a person edits: what `trt-vos studio` does, apart from HTTP."""

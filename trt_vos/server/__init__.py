@@ -1,0 +1,1 @@
+"""The studio and the stream server: HTTP and WebSocket, on FastAPI."""

@@ -1,0 +1,62 @@
+"""What the studio's and the stream server's applications have in common."""
+
+import logging
+from dataclasses import dataclass
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+
+from trt_vos import __version__
+from trt_vos.cuda import CudaError
+from trt_vos.errors import InputError, TrtVosError
+from trt_vos.failures import explained
+from trt_vos.runtime.engine import Engine
+
+MOST_JSON_BYTES = 1 << 20
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Health:
+    status: str
+    version: str
+    model: str
+    backend: str
+    description: str
+
+
+def _failure(_: Request, error: Exception) -> JSONResponse:
+    failure = explained(error, "try again")
+    if not isinstance(failure, InputError):
+        _log.warning("%s", failure)
+    return JSONResponse({"detail": str(failure)}, 400 if isinstance(failure, InputError) else 500)
+
+
+def _invalid(_: Request, error: Exception) -> JSONResponse:
+    assert isinstance(error, RequestValidationError)
+    fault = error.errors()[0]
+    return JSONResponse({"detail": f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}"}, 422)
+
+
+def new_app(title: str, engine: Engine) -> FastAPI:
+    """Every error is `{"detail": message}`."""
+    app = FastAPI(
+        title=title,
+        version=__version__,
+        description="Give the token as `Authorization: Bearer TOKEN`, or as `?token=TOKEN`.",
+        openapi_url="/api/openapi.json",
+        docs_url=None,  # these two pages load scripts from the network
+        redoc_url=None,
+        max_body_size=MOST_JSON_BYTES,
+    )
+    for kind in (TrtVosError, CudaError, OSError):
+        app.add_exception_handler(kind, _failure)
+    app.add_exception_handler(RequestValidationError, _invalid)
+
+    @app.get("/api/health")
+    async def health() -> Health:
+        """It answers at once, however busy the engine is."""
+        return Health("ok", __version__, engine.model, engine.backend, engine.description)
+
+    return app

@@ -1,0 +1,68 @@
+// Scrubbing and zooming the timeline.
+
+import { byId, onNextPaint } from "./dom.js";
+import { LANE, drawLanes, lanes } from "./lanes.js";
+import { LEFT, bringInSight, inSight, measured, strip, zoomTimeline } from "./scale.js";
+import { seek, state, update, watch } from "./store.js";
+import { drawStrip } from "./strip.js";
+
+const SNAP = 6; // CSS pixels, to a mark
+const timeline = byId("timeline");
+
+/** @param {MouseEvent} event */
+const xOfEvent = (event) => event.clientX - strip.getBoundingClientRect().left;
+
+/** @param {PointerEvent} event */
+function press(event) {
+  const [x, { xOf, frameAt }] = [xOfEvent(event), measured()];
+  const place = Math.floor((event.clientY - lanes.getBoundingClientRect().top) / LANE);
+  const lane = event.target === lanes ? state.project?.objects[place] : undefined;
+  if (lane) update({ selected: lane.id });
+  if (x < LEFT - SNAP) return;
+  if (event.target instanceof Element) event.target.setPointerCapture(event.pointerId);
+  const mark = lane?.marks.find(({ frame }) => Math.abs(xOf(frame + 0.5) - x) <= SNAP);
+  seek(mark?.frame ?? Math.floor(frameAt(x)));
+  update({ isScrubbing: true });
+}
+
+strip.onpointerdown = lanes.onpointerdown = press;
+timeline.onpointermove = (event) => {
+  if (state.isScrubbing) seek(Math.floor(measured().frameAt(xOfEvent(event))));
+};
+timeline.onlostpointercapture = () => update({ isScrubbing: false });
+
+timeline.addEventListener(
+  "wheel",
+  (event) => {
+    const [x, { first, count, width, frameAt }] = [xOfEvent(event), measured()];
+    if (x < LEFT) return; // over the names, it scrolls the lanes
+    event.preventDefault();
+    const along = event.shiftKey ? event.deltaX || event.deltaY : event.deltaX;
+    if (event.shiftKey || Math.abs(along) > Math.abs(event.deltaY)) {
+      bringInSight(first + (along * count) / width, count);
+    } else {
+      zoomTimeline(Math.exp(-event.deltaY * 0.003), frameAt(x));
+    }
+  },
+  { passive: false },
+);
+
+const redraw = onNextPaint(() => {
+  if (!state.project) return;
+  drawLanes(state.project); // first, since it may bring a scroll bar
+  drawStrip(state.project);
+});
+let followed = state.frame;
+
+watch(() => {
+  const { frame, project } = state;
+  const { first, count } = inSight();
+  const isOutOfSight = frame + 1 <= first || frame >= first + count;
+  if (frame !== followed && isOutOfSight && !state.isScrubbing)
+    bringInSight(frame - count / 4, count);
+  followed = frame;
+  timeline.ariaValueNow = String(frame);
+  timeline.ariaValueMax = String((project?.clip.frames ?? 1) - 1);
+  redraw();
+});
+new ResizeObserver(redraw).observe(strip);
