@@ -24,16 +24,16 @@ from trt_vos.runtime.media.sources.opening import open_source
 RATE, HOUR, LOOP = 25, 90_000, 250
 # Height, width, bits a second, and frames between keyframes: a phone's 25, and x264's default.
 CLIPS = [
-    (480, 854, 1_500_000, 25),
     (480, 854, 1_500_000, 250),
     (1080, 1920, 8_000_000, 25),
     (1080, 1920, 8_000_000, 250),
 ]
-STOPWATCH = """([event, frame]) => {
+STOPWATCH = """([event, isSeek]) => {
   const canvas = document.querySelector("#picture");
+  const before = canvas.dataset.frame;
   window.took = new Promise((done) => addEventListener(event, ({ timeStamp }) => {
     const observer = new MutationObserver(() => {
-      if (canvas.dataset.settled !== "true" || canvas.dataset.frame !== String(frame)) return;
+      if (canvas.dataset.settled !== "true" || (isSeek && canvas.dataset.frame === before)) return;
       observer.disconnect();
       done(performance.now() - timeStamp);
     });
@@ -63,18 +63,37 @@ def write_hour(path: Path, frames: Path, height: int, width: int, bits: int, gap
                 container.mux(copy)
 
 
-def timed_clicks(tab: Tab, frame: int, places: np.ndarray) -> list[float]:
+def timed_clicks(tab: Tab, places: np.ndarray) -> list[float]:
     """The pointer rests on each place first, as a person's does."""
     times = []
     for x, y in places:
         tab.page.mouse.move(*tab.place(x, y))
         tab.server.idle()
         time.sleep(0.8)
-        tab.page.evaluate(STOPWATCH, ["pointerup", frame])
+        tab.page.evaluate(STOPWATCH, ["pointerup", False])
         tab.page.mouse.down()
         tab.page.mouse.up()
         times.append(tab.page.evaluate("took"))
         tab.press("Control+z")
+    return times
+
+
+def timed_timeline_clicks(tab: Tab, shares: np.ndarray) -> list[float]:
+    room, times = tab.page.locator("#strip").bounding_box(), []
+    for share in shares:
+        tab.page.evaluate(STOPWATCH, ["pointerdown", True])
+        tab.page.mouse.click(room["x"] + share * room["width"], room["y"] + 30)
+        times.append(tab.page.evaluate("took"))
+    return times
+
+
+def timed_seeks(tab: Tab, frames: np.ndarray) -> list[float]:
+    """To frames whose numbers are typed."""
+    times = []
+    for frame in frames.tolist():
+        tab.page.evaluate(STOPWATCH, ["change", True])
+        tab.go_to(frame)
+        times.append(tab.page.evaluate("took"))
     return times
 
 
@@ -90,25 +109,26 @@ def measure(browser: Browser, engine: Path, clip: Path, size: np.ndarray) -> lis
         tab = Tab(browser, server, 1920, 1080)
         tab.settled(0)
         opening = time.perf_counter() - began
-        time.sleep(10)  # for the thumbnails
-        seeks = []
-        for frame in random.integers(1, HOUR, 40).tolist():
-            tab.page.evaluate(STOPWATCH, ["change", frame])
-            tab.go_to(frame)
-            seeks.append(tab.page.evaluate("took"))
+        time.sleep(5)  # for the thumbnails
+        on_timeline = timed_timeline_clicks(tab, random.permutation(np.linspace(0.1, 0.95, 20)))
+        far = timed_seeks(tab, random.integers(1, HOUR, 20))
+        tab.go_to(HOUR // 2 + 100)
+        time.sleep(15)  # the person looks at the frame
+        near = timed_seeks(tab, HOUR // 2 + random.permutation(100)[:20] * 2 + 1)
         rest_on(tab, 0)
         places = random.uniform(0.2, 0.8, (12, 2)) * size
-        first = timed_clicks(tab, 0, places)
+        first = timed_clicks(tab, places)
         tab.click(*size / 2)
         tab.press("t")
         expect(tab.page.locator("#activity")).to_contain_text("Tracking: 2 of")
         tab.press("Escape")
         server.idle()
         rest_on(tab, 1)
-        corrective = timed_clicks(tab, 1, places)
+        corrective = timed_clicks(tab, places)
         tab.page.close()
     spreads = (
-        f"{np.median(x):.0f}, {np.percentile(x, 90):.0f}" for x in (seeks, first, corrective)
+        f"{np.median(x):.0f}, {np.percentile(x, 90):.0f}"
+        for x in (on_timeline, near, far, first, corrective)
     )
     return [f"{opening:.1f} s", *spreads]
 
@@ -118,7 +138,8 @@ def main() -> None:
     parser.add_argument("engine", type=Path)
     parser.add_argument("frames", type=Path)
     options = parser.parse_args()
-    print("clip | to the first frame | seek | first click | corrective click (median, p90 in ms)")
+    print("The median and the 90th percentile, in ms.")
+    print("clip | start | timeline | near frame | far frame | first click | corrective click")
     with chromium() as browser:
         for height, width, bits, gap in CLIPS:
             with tempfile.TemporaryDirectory() as work:

@@ -317,3 +317,29 @@ def test_every_format_exports_and_can_be_made_again(opening):
         state = work.idle()
         assert (state.failure, state.exported.format) == (None, kind)
         assert export_path(Path("out"), kind).exists()
+
+
+def test_frames_far_from_a_keyframe_are_decoded_ahead_round_the_one_shown(opening, monkeypatch):
+    pixels = squares.SIZE[0] * squares.SIZE[1]
+    monkeypatch.setattr("trt_vos.jobs.studio.lookaround._QUICK_PIXELS", 3 * pixels)
+    monkeypatch.setattr("trt_vos.jobs.studio.lookaround._REACH_PIXELS", 8 * pixels)
+    options = {"g": "10", "sc_threshold": "0"}
+    pictures = opening(videos.write("clip.mp4", squares.street(40), options=options)).pictures
+    pictures.picture(30)
+    until(lambda: pictures.has(29))
+    assert [x for x in range(20, 40) if pictures.has(x)] == [*range(24, 31), *range(34, 38)]
+
+
+@pytest.mark.thorough
+def test_an_aot_model_takes_clicks_and_strokes_too(opening, deaott, fish):
+    shutil.copy(fish / "clip.mp4", "clip.mp4")
+    work = opening("clip.mp4", Engine(deaott))
+    work.do("box", frame=2, id=1, box=[30, 30, 125, 100])
+    work.tracked()
+    work.do("stroke", frame=4, id=1, points=[[60, 60]], radius=20)
+    work.do("click", frame=4, id=1, x=60, y=60, negative=True)
+    work.tracked()
+    flags = ["--engine", str(deaott), "--prompts", "out/prompts.json", "--out", "own"]
+    assert main(["infer", "clip.mp4", *flags]) == 0
+    np.testing.assert_equal(masks_in("out"), masks_in("own"))
+    assert masks_in("out")["00004"][60, 60] == 0

@@ -15,7 +15,7 @@ from playwright.sync_api import expect
 from standins.colour_engine import BLUE, GREEN, RED
 from support import squares, videos
 from support.browsing import CHROMIUM, Tab, chromium
-from support.running import masks_in, result_in
+from support.running import files_in, masks_in, result_in
 from support.serving import Server, until
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium or Chrome on the PATH")
@@ -119,8 +119,11 @@ def test_a_whole_job_survives_a_reload_and_a_kill_and_equals_infer(
     cli("export", "own", "--to", "coco", "--out", "coco")
     assert download.value.suggested_filename == "street-coco.zip"
     with zipfile.ZipFile(download.value.path()) as archive:
-        (labels,) = (x for x in archive.namelist() if x.endswith(".json"))
-        assert archive.read(labels) == Path("coco", labels).read_bytes()
+        downloaded = {name: archive.read(name) for name in archive.namelist()}
+    labels = "annotations/instances_default.json"
+    assert downloaded.keys() == files_in("coco").keys()
+    expected = json.loads(Path("coco", labels).read_text())["annotations"]
+    assert json.loads(downloaded[labels])["annotations"] == expected
 
 
 @pytest.mark.thorough

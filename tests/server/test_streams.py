@@ -226,11 +226,12 @@ def test_bad_messages_are_explained_and_the_stream_goes_on(client):
 
 
 def test_the_example_client_follows_an_object(server, tmp_path):
-    clip = videos.write(tmp_path / "clip.mp4", squares.street(4))
+    frames = [squares.frame((RED, 32 + 16 * n, 32, 32)) for n in range(4)]  # on JPEG's blocks
+    clip = videos.write(tmp_path / "clip.mov", frames, "png", "rgb24")
     before = metrics(server)["trt_vos_frame_seconds_count"]
     command = [sys.executable, EXAMPLE, server.printed["stream"], clip, "55", "45"]
     lines = subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines()
     boxes = np.array([json.loads(line[line.index("[") : line.index("]") + 1]) for line in lines])
     middles = (boxes[:, :2] + boxes[:, 2:]) / 2
-    assert middles == pytest.approx(np.array([(55 + n, 45) for n in range(4)]), abs=4)
+    assert middles == pytest.approx(np.array([(48 + 16 * n, 48) for n in range(4)]), abs=4)
     assert metrics(server)["trt_vos_frame_seconds_count"] == before + 4

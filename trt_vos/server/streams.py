@@ -17,6 +17,12 @@ def streams_app(pool: Pool) -> FastAPI:
     app, metrics = new_app("trt-vos serve", pool.engine), pool.metrics
     metrics.streams.set_function(lambda: pool.open_streams)
 
+    @app.get("/")
+    async def routes() -> dict[str, str]:
+        """Where to find the rest. `stream` is a WebSocket, which OpenAPI cannot describe."""
+        named = {x: f"/api/{x}" for x in ("stream", "health", "metrics")}
+        return named | {"openapi": "/api/openapi.json"}
+
     @app.get("/api/metrics", response_class=PlainTextResponse)
     async def prometheus() -> Response:
         """Streams, frames, their latency and the process's memory, in Prometheus's text format."""

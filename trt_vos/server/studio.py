@@ -65,6 +65,11 @@ def _frame_routes(desk: Desk) -> APIRouter:
         """Of this frame, or of a keyframe up to `slack` frames before it."""
         return Jpeg(project.pictures.thumbnail(project.check_frame(index), slack))
 
+    @routes.get("/keyframe")
+    def keyframe(index: int, project: Open) -> int:
+        """The last frame up to this one that decodes by itself, and so is quick to show."""
+        return project.source.keyframe_before(project.check_frame(index))
+
     @routes.get("/masks")
     def masks(index: int, project: Open) -> FrameMasks:
         """The best that are at hand. It never waits for the engine."""

@@ -34,11 +34,13 @@ class Pictures:
 
     def __init__(self, source: Source, on_counted: Callable[[], None]) -> None:
         self._source, self._on_counted, self.count = source, on_counted, source.likely_count()
-        self._viewer, self._viewing = Viewer(source), threading.RLock()
+        self._viewer, self._viewing = Viewer(source), threading.Lock()
         # Thumbnails have their own decoder, so that they keep no seek waiting.
         self._browser, self._browsing = Viewer(source), threading.Lock()
         self._frames: LRUCache[int, Frame] = LRUCache(_KEPT_FRAMES)
         self._pictures: LRUCache[int, Picture] = LRUCache(_KEPT_BYTES, lambda x: len(x.jpeg))
+        self._keeping = threading.Lock()
+        self.latest = 0  # the frame that was last asked for
         self._is_closed = False
         threading.Thread(target=self._survey, name="trt-vos-survey", daemon=True).start()
 
@@ -61,13 +63,24 @@ class Pictures:
                 self._frames[index] = self._viewer.frame(index)
             return self._frames[index]
 
+    def has(self, index: int) -> bool:
+        return index in self._pictures
+
+    def keep(self, frame: Frame) -> Picture:
+        picture = Picture(_as_jpeg(Image.fromarray(frame.rgb)), float(frame.time))
+        with self._keeping:
+            self._pictures[frame.index] = picture
+        return picture
+
     def picture(self, index: int) -> Picture:
-        with self._viewing:
-            if index not in self._pictures:
-                frame = self.frame(index)
-                jpeg = _as_jpeg(Image.fromarray(frame.rgb))
-                self._pictures[index] = Picture(jpeg, float(frame.time))
-            return self._pictures[index]
+        self.latest = index
+        with self._keeping:
+            picture = self._pictures.get(index)
+        return picture or self.keep(self.frame(index))
+
+    @property
+    def is_busy(self) -> bool:
+        return self._viewing.locked() or self._browsing.locked()
 
     def thumbnail(self, index: int, slack: int) -> bytes:
         """It may be of a frame up to `slack` earlier, if that is quicker."""

@@ -53,6 +53,10 @@ class Previews:
         with self._sketching:
             self._core.close()
 
+    @property
+    def is_busy(self) -> bool:
+        return self._sketching.locked()
+
     def keep(self, document: Document, index: int, preview: Preview) -> None:
         with self._keeping:
             self._kept[index, document.route.checksums.get(index)] = preview

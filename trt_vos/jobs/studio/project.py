@@ -3,6 +3,7 @@
 import secrets
 import threading
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from trt_vos.jobs.studio.document import Document
 from trt_vos.jobs.studio.editor import Editor
 from trt_vos.jobs.studio.edits import Edit, FrameEdit, Span
 from trt_vos.jobs.studio.exports import Export, deliver, export_path
+from trt_vos.jobs.studio.lookaround import Lookaround
 from trt_vos.jobs.studio.opening import opened
 from trt_vos.jobs.studio.pictures import Pictures
 from trt_vos.jobs.studio.previews import Preview, Previews
@@ -37,6 +39,7 @@ class Project:
             self.previews = own(closing(Previews(engine, source.size, self.pictures, stored)))
             self._tracking = own(closing(Tracking(engine, source, request, stored, self._on_frame)))
             self._worker = own(closing(Worker(self._note_change)))
+            own(closing(Lookaround(source, self.pictures, self._is_idle)))
             self._owned = owned.pop_all()
         self.editor = Editor(self._journal, self.previews, stored, source.size, self._note_masks)
         self._highest_id = (
@@ -46,6 +49,9 @@ class Project:
     def close(self) -> None:
         with self._editing:
             self._owned.close()
+
+    def _is_idle(self) -> bool:
+        return not (self._worker.job or self.previews.is_busy or self.pictures.is_busy)
 
     def _note_change(self) -> None:
         self.revision = next(self._numbers)
@@ -114,7 +120,8 @@ class Project:
         def work(job: Job) -> None:
             self._tracking.track(document, direction, self.length, job)
             if not any(frames_left(document, self._stored.ledger(document), self.length)):
-                self._tracking.finish(self.document, job)  # names may have changed meanwhile
+                renamed = {**document.objects, **self.document.objects}  # while it was tracking
+                self._tracking.finish(replace(document, objects=renamed), job)
             if export:
                 warnings: list[str] = []
                 with collecting_warnings(warnings):

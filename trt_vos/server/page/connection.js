@@ -8,6 +8,8 @@ import { laneOf, state, update, watch } from "./store.js";
 /** @import { Project, Studio } from "./types.js" */
 
 const RETRY_MILLISECONDS = 700;
+/** @type {HTMLElement | null} */
+let failureNotice = null;
 
 /** Where the person is, which a reload or a restart of the server keeps. */
 function keepPlace() {
@@ -47,8 +49,9 @@ export function receive(studio) {
     if (!(isSameClip && earlier?.warnings.includes(warning)))
       notify("warning", warning, { stays: true });
   }
-  if (project.failure && project.failure !== earlier?.failure) {
-    notify("error", project.failure, { stays: true });
+  if (project.failure !== earlier?.failure) {
+    failureNotice?.remove();
+    failureNotice = project.failure ? notify("error", project.failure, { stays: true }) : null;
   }
 }
 

@@ -14,9 +14,10 @@ const MOUSE = [
 ];
 
 /** @param {KeyboardEvent} event */
-function keyOf({ key, ctrlKey, metaKey, shiftKey }) {
+function keyOf({ key, altKey, ctrlKey, metaKey, shiftKey }) {
   const name = KEY_NAMES[key] ?? (key.length === 1 ? key.toUpperCase() : key);
-  const isSymbol = /^[^a-z ]$/i.test(key); // some keyboards need Shift to type it at all
+  const isSymbol = /^[^a-z ]$/i.test(key); // some keyboards need Shift or Alt to type it at all
+  if (altKey) return isSymbol && !/\d/.test(key) ? name : "";
   return `${ctrlKey || metaKey ? "Ctrl+" : ""}${shiftKey && !isSymbol ? "Shift+" : ""}${name}`;
 }
 
@@ -24,7 +25,7 @@ document.onkeydown = (event) => {
   const { target } = event;
   const isTyping = target instanceof HTMLInputElement && ["text", "number"].includes(target.type);
   const pressesButton = target instanceof HTMLButtonElement && event.key === " ";
-  if (isTyping || pressesButton || event.altKey || document.querySelector("dialog[open]")) return;
+  if (isTyping || pressesButton || document.querySelector("dialog[open]")) return;
   const command = Object.values(COMMANDS).find(({ keys }) => keys.includes(keyOf(event)));
   if (!command) return;
   event.preventDefault();

@@ -24,6 +24,7 @@ export function notify(level, message, { stays = false, link } = {}) {
   list.append(notice);
   if (list.children.length > MOST) list.children[0].remove();
   if (!stays) setTimeout(() => notice.remove(), SECONDS[level] * 1000);
+  return notice;
 }
 
 /** @param {unknown} error */

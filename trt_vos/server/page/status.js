@@ -44,7 +44,7 @@ function hint(project) {
   }
   if (project.left_forward + project.left_backward) {
     return project.stored.length
-      ? "Press T to track the frames that are not up to date."
+      ? "Where a click changes too little, paint or drag a box. Press T to track what is not up to date."
       : "Click to add a part, and right-click to take one away. Press N for another object, and T to track.";
   }
   return doubtStarts(project).length

@@ -1,33 +1,52 @@
 // Scrubbing and zooming the timeline.
 
+import { address, request } from "./api.js";
 import { byId, onNextPaint } from "./dom.js";
 import { LANE, drawLanes, lanes } from "./lanes.js";
 import { LEFT, bringInSight, inSight, measured, strip, zoomTimeline } from "./scale.js";
 import { seek, state, update, watch } from "./store.js";
 import { drawStrip } from "./strip.js";
 
-const SNAP = 6; // CSS pixels, to a mark
+const SNAP = 6; // CSS pixels, to a mark or a keyframe
 const timeline = byId("timeline");
 
 /** @param {MouseEvent} event */
 const xOfEvent = (event) => event.clientX - strip.getBoundingClientRect().left;
 
+let scrubs = 0;
+
+/**
+ * In a long clip a pixel stands for many frames, and a keyframe among them is quickest to show.
+ * @param {number} x
+ */
+async function scrubTo(x) {
+  const { count, width, frameAt } = measured();
+  const last = (state.project?.clip.frames ?? 1) - 1;
+  const index = Math.max(0, Math.min(last, Math.floor(frameAt(x))));
+  const [slack, own] = [(SNAP * count) / width, ++scrubs];
+  if (count < width || index === last) return seek(index);
+  const asked = request(address(`frames/${index}/keyframe`)).then((response) => response.json());
+  const keyframe = await asked.catch(() => index);
+  if (own === scrubs) seek(index - keyframe <= slack ? keyframe : index);
+}
+
 /** @param {PointerEvent} event */
 function press(event) {
-  const [x, { xOf, frameAt }] = [xOfEvent(event), measured()];
+  const [x, { xOf }] = [xOfEvent(event), measured()];
   const place = Math.floor((event.clientY - lanes.getBoundingClientRect().top) / LANE);
   const lane = event.target === lanes ? state.project?.objects[place] : undefined;
   if (lane) update({ selected: lane.id });
   if (x < LEFT - SNAP) return;
   if (event.target instanceof Element) event.target.setPointerCapture(event.pointerId);
   const mark = lane?.marks.find(({ frame }) => Math.abs(xOf(frame + 0.5) - x) <= SNAP);
-  seek(mark?.frame ?? Math.floor(frameAt(x)));
+  if (mark) seek(mark.frame);
+  else scrubTo(x);
   update({ isScrubbing: true });
 }
 
 strip.onpointerdown = lanes.onpointerdown = press;
 timeline.onpointermove = (event) => {
-  if (state.isScrubbing) seek(Math.floor(measured().frameAt(xOfEvent(event))));
+  if (state.isScrubbing) scrubTo(xOfEvent(event));
 };
 timeline.onlostpointercapture = () => update({ isScrubbing: false });
 
