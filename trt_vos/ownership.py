@@ -7,6 +7,7 @@ file appears. A file that was edited since is no longer ours.
 import filecmp
 import json
 import shutil
+import threading
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -38,6 +39,7 @@ class OwnedFiles:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.record = folder, folder / PRIVATE / "files.jsonl"
+        self._starting_record = threading.Lock()  # masks and images are written on two threads
         # What is written from now on is not held here, so that a long run's memory stays flat.
         self._known = self._read()
 
@@ -78,9 +80,10 @@ class OwnedFiles:
             raise InputError(f"{path} {origin}; move it away, or choose another --out")
 
     def _note(self, name: str, checksum: int) -> None:
-        if not self.record.exists():
-            self.record.parent.mkdir(parents=True, exist_ok=True)
-            write_text(self.record, _HEADER)
+        with self._starting_record:
+            if not self.record.exists():
+                self.record.parent.mkdir(parents=True, exist_ok=True)
+                write_text(self.record, _HEADER)
         with self.record.open("a", encoding="ascii") as file:
             file.write(_line(name, checksum))
 
