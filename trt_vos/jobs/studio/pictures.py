@@ -2,6 +2,7 @@
 
 import io
 import threading
+import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from trt_vos.runtime.media.sources.viewing import Viewer
 
 _KEPT_BYTES, _KEPT_FRAMES = 256 << 20, 4
 _THUMBNAIL = (192, 96)
+_REST_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Pictures:
         self._frames: LRUCache[int, Frame] = LRUCache(_KEPT_FRAMES)
         self._pictures: LRUCache[int, Picture] = LRUCache(_KEPT_BYTES, lambda x: len(x.jpeg))
         self._keeping = threading.Lock()
-        self.latest = 0  # the frame that was last asked for
+        self.latest, self._asked = 0, time.monotonic()  # the last frame asked for, and when
         self._is_closed = False
         threading.Thread(target=self._survey, name="trt-vos-survey", daemon=True).start()
 
@@ -73,14 +75,15 @@ class Pictures:
         return picture
 
     def picture(self, index: int) -> Picture:
-        self.latest = index
+        self.latest, self._asked = index, time.monotonic()
         with self._keeping:
             picture = self._pictures.get(index)
         return picture or self.keep(self.frame(index))
 
     @property
     def is_busy(self) -> bool:
-        return self._viewing.locked() or self._browsing.locked()
+        is_moving = time.monotonic() - self._asked < _REST_SECONDS
+        return is_moving or self._viewing.locked() or self._browsing.locked()
 
     def thumbnail(self, index: int, slack: int) -> bytes:
         """It may be of a frame up to `slack` earlier, if that is quicker."""

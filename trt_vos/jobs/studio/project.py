@@ -23,6 +23,8 @@ from trt_vos.jobs.studio.worker import Job, Worker
 from trt_vos.progress import collecting_warnings
 from trt_vos.runtime.engine import Engine, takes_clicks
 
+_DRAFT_SECONDS = 0.3  # the cores are left to the page until it has drawn a draft
+
 
 class Project:
     def __init__(self, engine: Engine, clip: Path, out: Path, prompts: Path | None = None) -> None:
@@ -101,6 +103,7 @@ class Project:
         is_exact = self.previews.shown(document, index)[0] in ("tracked", "marked")
 
         def settle(job: Job) -> None:
+            job.stop.wait(_DRAFT_SECONDS)
             masks = self._tracking.exact_masks(document, self.pictures.frame(index), job)
             self.previews.keep(document, index, Preview.of(masks, document.route.lineage(index)))
             self._note_masks()
