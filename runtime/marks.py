@@ -116,6 +116,17 @@ def checked(prompt: Prompt, size: tuple[int, ...]) -> Mark:
         raise InputError(f"{name} cannot be both absent and clicked on")
     if not (prompt.absent or len(clicks) + len(corners)):
         raise InputError(f"{name} needs a box or from 1 to {MAX_POINTS} points")
+    numbers = np.concatenate([clicks, corners])
+    if (
+        max(size) > 2
+        and numbers.size
+        and np.abs(numbers).max() <= 1
+        and (corners.size or (numbers % 1).any())
+    ):
+        raise InputError(
+            f"{name}: coordinates are pixels of the {width}x{height} frame, and these are all up "
+            f"to 1; multiply x by {width} and y by {height}"
+        )
     for x, y in clicks:
         if not (0 <= x <= width and 0 <= y <= height):
             raise InputError(f"{name}: the point {x:g},{y:g} is outside the {width}x{height} frame")
@@ -123,7 +134,7 @@ def checked(prompt: Prompt, size: tuple[int, ...]) -> Mark:
     if len(corners) and (corners[1] <= corners[0]).any():
         raise InputError(
             f"{name}: the box {prompt.box} holds nothing of the {width}x{height} frame; "
-            "give its corners as left, top, right, bottom"
+            "give its corners in pixels as left, top, right, bottom, not as x, y, width, height"
         )
     points, negative = (tuple(sorted(map(tuple, x.tolist()))) for x in (inside, outside))
     box = tuple(corners.ravel().tolist()) or None

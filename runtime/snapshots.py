@@ -46,9 +46,12 @@ class Snapshots:
         self._oldest_first.remove(snapshot)
         snapshot.path.unlink(missing_ok=True)
 
-    def clear(self) -> None:
-        for snapshot in list(self._oldest_first):
+    def keep_only(self, frames: range) -> None:
+        for snapshot in [x for x in self._oldest_first if x.index not in frames]:
             self.discard(snapshot)
+
+    def clear(self) -> None:
+        self.keep_only(range(0))
 
     def _least_useful(self, route: Route) -> Snapshot:
         """One that an edit has outdated, or else the one that leaves the shortest gap."""

@@ -70,7 +70,7 @@ def _marks(
     for index, given in by_frame.items():
         if not isinstance(index, int) or not 0 <= index < (source.count or index + 1):
             raise InputError(f"the video has no frame {index!r}; give a position from 0")
-        labels = read_mask(mask, source.size, void=void) if index == frame else None
+        labels = read_mask(mask, source, void=void) if index == frame else None
         given = [given] if isinstance(given, Prompt) else given
         if found := marks_of(source.size, labels, given, void=void):
             marks[index] = found

@@ -35,7 +35,7 @@ def picture_key(frame: Frame) -> tuple[int, int]:
 
 
 @contextmanager
-def _naming(frame: Frame) -> Iterator[None]:
+def naming(frame: Frame) -> Iterator[None]:
     try:
         yield
     except InputError as error:
@@ -137,7 +137,7 @@ class Walker:
         began = time.monotonic()
         self._predict(route, frame, is_previewed=False)
         self._place, self._predicted = _UNKNOWN, None
-        with _naming(frame):
+        with naming(frame):
             marks, scout = route.marks_on(frame.index), self._scout
             masks = self._finished(
                 scout.commit(frame.rgb, marks) if scout else self._core.commit(marks)
@@ -210,7 +210,7 @@ class Walker:
         if self._place != _place(route, route.before(frame.index)):
             raise InputError(f"the video ends before frame {route.origin}, the first marked")
         self._predict(route, frame, is_previewed=True)
-        with _naming(frame):
+        with naming(frame):
             marks, scout = route.marks_on(frame.index), self._scout
             return self._finished(
                 scout.preview(frame.rgb, marks) if scout else self._core.preview(marks)

@@ -15,12 +15,12 @@ from trt_vos.runtime.state_file import read_state
 
 STORED = Path(__file__).parent / "formats/1"
 TRACKING = "mask-kind no-void max-objects forward-only mattes cutouts coco no-overlay"
-TRACKING += " backend device no-cuda-graphs snapshots detect detect-every detect-score"
+TRACKING += " backend device no-cuda-graphs snapshots detect detect-every detect-score invert-mask"
 FLAGS = {
     "build": "model checkpoint size preset precision target no-plugins memory-gap memory-frames "
     "random-weights no-prompter from out list-models device max-side detector no-detector",
     "infer": "engine video mask point negative-point box prompts frame start end out overwrite "
-    f"resume update preview latest polygon {TRACKING}",
+    f"resume update preview latest polygon mask-per-object {TRACKING}",
     "batch": f"engine out split workers ray overwrite update {TRACKING}",
     "export": "to out objects classes grow feather soft blur fps video accept-changed overwrite",
     "studio": "engine video out prompts no-browser max-upload host port allow-host backend device",

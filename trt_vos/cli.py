@@ -4,6 +4,7 @@ import argparse
 import io
 import logging
 import os
+import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -30,11 +31,23 @@ _COMMANDS = {
     "doctor": ("check the GPU, the driver and the installed packages", None),
 }
 _INTERRUPTED = 130
+_MOST_ARGUMENTS = (
+    33_000  # all the clicks that a frame can take; argparse's time grows as their square
+)
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}; see `{self.prog} --help`")
+
+
+def _with_negative_values_joined(arguments: Sequence[str]) -> list[str]:
+    """argparse would take the value of `--box -3,45,105,115` for a flag."""
+    joined: list[str] = []
+    for word in arguments:
+        is_value = joined and re.fullmatch(r"--[\w-]+", joined[-1]) and re.match(r"-[\d.]+,", word)
+        joined.append(f"{joined.pop()}={word}" if is_value else word)
+    return joined
 
 
 def _parse(arguments: Sequence[str], chosen: str | None) -> argparse.Namespace:
@@ -51,7 +64,11 @@ def _parse(arguments: Sequence[str], chosen: str | None) -> argparse.Namespace:
             command.add_argument("--json", action="store_true", help="print the result as JSON")
             command.add_argument("--debug", action="store_true", help="show tracebacks and logs")
             command.set_defaults(run=module.run)
-    return parser.parse_args(arguments)
+    if len(arguments) > _MOST_ARGUMENTS:
+        raise InputError(
+            f"{len(arguments)} arguments are too many; put prompts in a --prompts file"
+        )
+    return parser.parse_args(_with_negative_values_joined(arguments))
 
 
 def _explained(error: Exception, command: str | None) -> TrtVosError:
@@ -61,6 +78,13 @@ def _explained(error: Exception, command: str | None) -> TrtVosError:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None and sys.getfilesystemencoding() == "ascii":
+        # Only a new process can change it, and no library could open an accented name.
+        os.execve(
+            sys.executable,
+            [sys.executable, "-X", "utf8", *sys.orig_argv[1:]],
+            os.environ | {"PYTHONUTF8": "1"},
+        )
     arguments = sys.argv[1:] if arguments is None else arguments
     command = next((word for word in arguments if word in _COMMANDS), None)
     if isinstance(sys.stdout, io.TextIOWrapper):

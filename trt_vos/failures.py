@@ -1,13 +1,26 @@
 """Any exception as a message for the user."""
 
 import errno
+import re
 
 from trt_vos.cuda import CudaError
 from trt_vos.errors import InputError, TrtVosError
 
+# ONNX Runtime, OpenVINO, CUDA and the system each say it in their own words, with no type for it.
+_NO_MEMORY = re.compile(
+    "out.of.memory|bad.alloc|failed to allocate|cannot allocate memory|can't start new thread",
+    re.IGNORECASE,
+)
+
 
 def explained(error: Exception, retry: str = "run it again") -> TrtVosError:
-    """`retry` says what to do once a full disk has room."""
+    """`retry` says what to do once there is room on the disk or in memory."""
+    is_raw = not isinstance(error, InputError)  # those quote the user's own words
+    if isinstance(error, MemoryError) or (is_raw and _NO_MEMORY.search(str(error))):
+        return TrtVosError(
+            "out of memory; close other programs, mark fewer objects, or build with a smaller "
+            f"--size, and {retry}"
+        )
     if isinstance(error, TrtVosError):
         return error
     if isinstance(error, CudaError):

@@ -5,13 +5,17 @@ import json
 import logging
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from trt_vos.errors import InputError
 
 _log = logging.getLogger(__name__)
+_HASHED_BLOCKS, _BLOCK_BYTES = 1024, 1 << 20
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+# With more of Windows' code pages to choose from, short Western names are often misread.
+_CODE_PAGES = ("cp1252", "cp1251", "cp932", "gb18030", "cp949")
 
 
 def draft_of(path: Path) -> Path:
@@ -45,6 +49,17 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def sampled_sha256(path: Path) -> str:
+    """Of the whole file up to 1 GB, and of its length and evenly spaced blocks beyond that."""
+    size = path.stat().st_size
+    total = hashlib.sha256(str(size).encode())
+    with path.open("rb") as file:
+        for offset in range(0, size, max(_BLOCK_BYTES, size // _HASHED_BLOCKS)):
+            file.seek(offset)
+            total.update(file.read(_BLOCK_BYTES))
+    return total.hexdigest()
+
+
 def cache_folder(name: str) -> Path:
     from platformdirs import user_cache_path
 
@@ -65,8 +80,10 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def read_text(path: Path, most_bytes: int) -> str:
-    """A file that a person saved, in UTF-8, UTF-16 or Windows' Western code page."""
+def read_text(path: Path, most_bytes: int, code_pages: Sequence[str] = _CODE_PAGES) -> str:
+    """A file that a person saved, in Unicode or in one of Windows' code pages."""
+    import chardet  # `make gpu-check` runs without it
+
     try:
         with path.open("rb") as file:
             data = file.read(most_bytes + 1)
@@ -74,9 +91,8 @@ def read_text(path: Path, most_bytes: int) -> str:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     if len(data) > most_bytes:
         raise InputError(f"{path} is larger than the limit of {most_bytes >> 20} MB")
-    encoding = json.detect_encoding(data)
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError:
-        _log.warning("%s is not valid %s, so it is read as Windows-1252", path, encoding.upper())
-        return data.decode("cp1252", errors="replace")
+    found = chardet.detect(data, max_bytes=most_bytes, include_encodings=[*_UNICODE, *code_pages])
+    encoding = found["encoding"] or "utf-8"
+    if not encoding.lower().startswith(("utf", "ascii")):
+        _log.warning("%s is read as %s; if its names look wrong, save it as UTF-8", path, encoding)
+    return data.decode(encoding, errors="replace")

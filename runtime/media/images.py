@@ -4,17 +4,26 @@ import io
 import re
 import warnings
 import zlib
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import pi_heif
+from natsort import natsorted, ns
 from PIL import Image, ImageOps
 
 from trt_vos.errors import InputError
 from trt_vos.runtime.labels import check_size, compact
 from trt_vos.storage import whole_file
 
-SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".avif"}
-SUFFIXES |= {".ppm", ".pgm", ".tga"}
+FIRST_SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".tif", ".tiff", ".webp", ".gif"}
+FIRST_SUFFIXES |= {".avif", ".ppm", ".pgm", ".tga"}  # those that the first release read
+FFMPEG_SUFFIXES = {".exr", ".dpx", ".hdr", ".pfm", ".phm", ".pam", ".sgi", ".jls", ".fits", ".ras"}
+FFMPEG_SUFFIXES |= {".jp2", ".j2k", ".j2c", ".pcx", ".qoi", ".psd", ".dds", ".xwd", ".pbm", ".pnm"}
+_HEIF_SUFFIXES = {".heic", ".heif", ".hif"}
+SUFFIXES = FIRST_SUFFIXES | FFMPEG_SUFFIXES | _HEIF_SUFFIXES | {".apng", ".jpe", ".mpo"}
+pi_heif.register_heif_opener()  # FFmpeg would give one tile of a phone's picture
 _PNG_HEADER_BYTES = 33  # the signature and the IHDR chunk
 
 
@@ -27,15 +36,15 @@ def _davis_palette() -> np.ndarray:
 PALETTE = _davis_palette()
 
 
-def natural_key(name: str) -> tuple[list[str | int], str]:
-    parts = re.split(r"(\d+)", name.casefold())
-    return [int(part) if n % 2 else part for n, part in enumerate(parts)], name
+def in_natural_order(paths: Iterable[Path]) -> list[Path]:
+    """1, 2, 10."""
+    return natsorted(sorted(paths), lambda x: x.stem, alg=ns.IGNORECASE)
 
 
-def image_files(folder: Path) -> list[Path]:
-    """A folder's images in natural order (1, 2, 10), without hidden and other files."""
-    paths = (x for x in folder.iterdir() if x.suffix.lower() in SUFFIXES and x.name[0] != ".")
-    return sorted((x for x in paths if x.is_file()), key=lambda x: natural_key(x.stem))
+def image_files(folder: Path, suffixes: Collection[str] = SUFFIXES) -> list[Path]:
+    """A folder's images in natural order, without hidden and other files."""
+    paths = (x for x in folder.iterdir() if x.suffix.lower() in suffixes and x.name[0] != ".")
+    return in_natural_order(x for x in paths if x.is_file())
 
 
 def last_number(name: str) -> int | None:
@@ -43,21 +52,36 @@ def last_number(name: str) -> int | None:
     return int(numbers[-1]) if numbers else None
 
 
-def open_image(path: Path) -> Image.Image:
-    """The image, decoded and turned as its EXIF data says. Its size is checked before that."""
+@contextmanager
+def naming_faults(path: Path, fault: str = "it is damaged or is not an image") -> Iterator[None]:
+    """Turns what a decoder raises into a message."""
     try:
-        with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
-            image = Image.open(file)
-            check_size(image.height, image.width, str(path))
-            image.load()
-            ImageOps.exif_transpose(image, in_place=True)
-    except InputError:
+        yield
+    except (InputError, MemoryError):
         raise
     except Image.DecompressionBombError as error:
         raise InputError(f"{path} has too many pixels; resize it") from error
-    except (OSError, ValueError, SyntaxError) as error:
-        cause = getattr(error, "strerror", None) or "it is damaged or is not an image"
+    except Exception as error:  # the decoders' errors share no base class
+        is_of_file = isinstance(error, OSError) and error.filename
+        cause = getattr(error, "strerror", fault) if is_of_file else fault
         raise InputError(f"cannot read {path}: {cause}") from error
+
+
+@contextmanager
+def opened_image(path: Path) -> Iterator[Image.Image]:
+    """Not yet decoded, and of a size that we take."""
+    with naming_faults(path), path.open("rb") as file:
+        with warnings.catch_warnings(action="ignore"):
+            image = Image.open(file)
+        check_size(image.height, image.width, str(path))
+        yield image
+
+
+def open_image(path: Path) -> Image.Image:
+    """The image, decoded and turned as its EXIF data says."""
+    with opened_image(path) as image, warnings.catch_warnings(action="ignore"):
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
     return image
 
 

@@ -7,7 +7,9 @@ import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
-from trt_vos.runtime.media.sources.decoding import EXACT, is_turned, upright
+from trt_vos.runtime.media.sources.colours import matrix_of
+from trt_vos.runtime.media.sources.decoding import EXACT
+from trt_vos.runtime.media.turning import is_turned, upright
 
 _BT709 = 1
 LIMITED_RANGE, FULL_RANGE = 1, 2
@@ -66,6 +68,7 @@ class Converter:
     def planes(self, picture: av.VideoFrame) -> list[np.ndarray]:
         height, width = self._size[:: -1 if is_turned(picture) else 1]
         is_rgb = picture.format.is_rgb or picture.format.has_palette
+        picture.colorspace = matrix_of(picture, guesses_hd=False)
         converted = self._reformatter.reformat(
             picture,
             width,

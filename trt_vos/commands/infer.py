@@ -14,6 +14,7 @@ from trt_vos.commands.printing import print_json
 from trt_vos.commands.signals import deferring_signals
 from trt_vos.errors import InputError
 from trt_vos.jobs.infer import Run
+from trt_vos.jobs.mask_files import PER_OBJECT
 from trt_vos.jobs.preview import write_preview
 from trt_vos.jobs.record import RUN, Record
 from trt_vos.jobs.request import Request, default_out
@@ -48,7 +49,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_engine(parser)
     add("clip", nargs="?", help="a file, a folder of frames, camera:N, a URL, or - (stdin)")
     add("--video", metavar="CLIP", help="the same, as a flag")
-    add("--mask", type=Path, help="a mask, or a folder of masks named after their frames")
+    add(
+        "--mask",
+        type=Path,
+        action="append",
+        default=[],
+        help="a mask, or a folder of masks named after their frames",
+    )
+    add(
+        "--mask-per-object",
+        action="store_true",
+        help="each --mask file, or file in its folder, is an object",
+    )
     for kind, form, about in (
         ("point", "X,Y", "a click on an object; a new one unless ID is given"),
         ("negative-point", "X,Y", "a click that is not on object ID, or on the one named last"),
@@ -70,7 +82,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="prompts on any frames, or COCO, LabelMe or YOLO labels",
     )
-    add("--frame", help="the frame that is marked: its name, or its position from 0")
+    add("--frame", help="the frame that is marked: its name, its number, or a time such as 1:02.5")
     add("--start", metavar="FRAME", help="the first frame to track")
     add("--end", metavar="FRAME", help="the last frame to track")
     shared.add_tracking(parser)
@@ -157,10 +169,13 @@ def run(options: argparse.Namespace) -> int:
         raise InputError("give one clip, with or without --video; see `trt-vos infer --help`")
     video = options.clip if options.video is None else options.video
     prompts, outlines = _prompts(options.clicks or [], bool(options.mask or options.prompts))
+    if len(options.mask) > 1 and not options.mask_per_object:
+        _log.warning("only the last --mask counts; %s", PER_OBJECT)
     request = Request(
         video=video,
         out=options.out or default_out(video),
-        mask=options.mask,
+        mask=options.mask[-1] if options.mask and not options.mask_per_object else None,
+        object_masks=options.mask if options.mask_per_object else (),
         prompts_file=options.prompts,
         prompts=prompts,
         entries=outlines,

@@ -88,6 +88,7 @@ def add_tracking(parser: argparse.ArgumentParser) -> None:
     """How masks are read and what is written, for `infer` and `batch`."""
     add = parser.add_argument
     add("--mask-kind", choices=KINDS, default="auto", help="how to read an ambiguous mask")
+    add("--invert-mask", action="store_true", help="the object is what a mask leaves black")
     add("--no-void", action="store_true", help="take 255 as an id, not as void")
     add(
         "--max-objects",
@@ -132,6 +133,7 @@ def tracking(options: argparse.Namespace) -> dict[str, Any]:
         raise InputError("--detect-every and --detect-score need --detect")
     return {
         "mask_kind": options.mask_kind,
+        "inverts_masks": options.invert_mask,
         "void": not options.no_void,
         "max_objects": options.max_objects,
         "detect": options.detect,

@@ -1,4 +1,4 @@
-"""Chooses the objects of a run that was given none."""
+"""A run's objects: it chooses them where it was given none, and says where each is."""
 
 import logging
 
@@ -8,7 +8,8 @@ from trt_vos.jobs.record import Record
 from trt_vos.runtime.core import Core
 from trt_vos.runtime.media.images import as_png
 from trt_vos.runtime.media.sinks.painting import Painter
-from trt_vos.runtime.walker import picture_key
+from trt_vos.runtime.region import Region
+from trt_vos.runtime.walker import naming, picture_key
 
 _log = logging.getLogger(__name__)
 
@@ -35,3 +36,27 @@ def choose_objects(core: Core, inputs: Inputs, earlier: Record | None) -> bytes:
         _log.warning("it has no mask, prompts or labels, so trt-vos chose the objects: %s", chosen)
     inputs.schedule.mark_found(found, classes)
     return as_png(Painter().picture(frame.rgb, found))
+
+
+def announce(inputs: Inputs, object_id: int, region: Region) -> None:
+    """Its area and box show a slip in the coordinates at once."""
+    schedule = inputs.schedule
+    name = f" {schedule.names[object_id]!r}" if object_id in schedule.names else ""
+    name += f", {schedule.classes[object_id]}," if object_id in schedule.classes else ""
+    frame = inputs.source.name_of(schedule.first_marks[object_id][0])
+    where = f"{region.area} pixels in {','.join(map(str, region.box))}"
+    _log.info("object %d%s on frame %s: %s", object_id, name, frame, where)
+
+
+def announce_objects(core: Core, inputs: Inputs) -> None:
+    """Those with masks, and those of the first marked frame, whose clicks it thereby checks."""
+    schedule, source = inputs.schedule, inputs.source
+    regions = {x: mask for x, (_, mask) in schedule.first_marks.items() if mask}
+    if marks := schedule.marks.get(schedule.tried_frame):
+        frame = source.counted_frame(schedule.tried_frame)
+        with naming(frame):
+            core.predict(frame.rgb, picture_key(frame))
+            masks = core.preview(marks)
+        regions |= {x: Region.of(masks.mask(x)) for x in masks.marked}
+    for object_id in sorted(regions):
+        announce(inputs, object_id, regions[object_id])

@@ -9,8 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from trt_vos.errors import InputError
-from trt_vos.jobs.request import Request
-from trt_vos.runtime.media.images import image_files, natural_key
+from trt_vos.jobs.batch import SUMMARY
+from trt_vos.jobs.request import Request, clip_name
+from trt_vos.runtime.media.images import image_files, in_natural_order
 from trt_vos.runtime.media.prompts.label_files import label_files_in
 from trt_vos.runtime.media.prompts.yolo import holds_labels
 from trt_vos.runtime.media.sinks.layout import FOUND, PREVIEW
@@ -33,8 +34,7 @@ def _can_name_folder(name: str) -> bool:
 
 
 def _visible(folder: Path) -> list[Path]:
-    paths = (path for path in folder.iterdir() if path.name[0] != ".")
-    return sorted(paths, key=lambda path: natural_key(path.name))
+    return in_natural_order(path for path in folder.iterdir() if path.name[0] != ".")
 
 
 def _from_data_set(root: Path, template: Request, split: str | None) -> Clips:
@@ -121,7 +121,8 @@ def _frame(cell: str, where: str) -> str:
 
 def _from_list(path: Path, template: Request) -> Clips:
     def located(cell: str | None) -> Path | None:
-        return path.parent / Path(cell.replace("\\", "/")).expanduser() if cell else None
+        named = Path(cell.replace("\\", "/")) if cell else None
+        return named and path.parent / (named.expanduser() if named.parts[:1] == ("~",) else named)
 
     header, rows = _table(path)
     clips = []
@@ -144,7 +145,7 @@ def _from_list(path: Path, template: Request) -> Clips:
             start=frames.get("start"),
             end=frames.get("end"),
         )
-        name = cells.get("name") or (video.name if video.is_dir() else video.stem)
+        name = cells.get("name") or clip_name(video)
         if not _can_name_folder(name):
             raise InputError(f"{where}: {name!r} cannot name a folder")
         clips.append((name, request))
@@ -162,6 +163,7 @@ def find(path: Path, template: Request, split: str | None = None) -> list[Reques
         clips = (_from_folder if path.is_dir() else _from_list)(path, template)
     if not clips:
         raise InputError(f"{path} holds no clips")
+    clips = [(f"{x}-vos" if x.casefold() == SUMMARY else x, request) for x, request in clips]
     name, uses = Counter(name.casefold() for name, _ in clips).most_common(1)[0]
     if uses > 1:
         raise InputError(f"{uses} clips are named {name}; tell them apart in a `name` column")

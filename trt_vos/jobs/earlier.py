@@ -62,6 +62,8 @@ def ledger_after(
                 )
         except InputError as error:
             _log.warning("%s, so the run starts again from its first frame", error)
+    if earlier.progress and earlier.fingerprints["video"] != source.fingerprint:
+        snapshots.keep_only(range(earlier.progress.low, earlier.progress.high))  # it was mended
     ledger.take_over(earlier, schedule.start, schedule.end)
     source.problem = earlier.problem if ledger.length else None
     if not schedule.detects:

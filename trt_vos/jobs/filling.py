@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import closing
 
+from trt_vos.jobs.choosing import announce
 from trt_vos.jobs.inputs import Inputs
 from trt_vos.jobs.ledger import Ledger
 from trt_vos.ownership import OwnedFiles
@@ -14,6 +15,7 @@ from trt_vos.runtime.media.sinks.outputs import Outputs
 from trt_vos.runtime.media.sinks.samples import Identity
 from trt_vos.runtime.media.sources.contract import Frame
 from trt_vos.runtime.ranges import joined
+from trt_vos.runtime.region import Region
 from trt_vos.runtime.route import Route
 from trt_vos.runtime.walker import Walker
 
@@ -47,7 +49,7 @@ class Filling:
         layout: Layout,
         go_on: Callable[[], bool],
     ) -> None:
-        self._source, self._schedule = inputs.source, inputs.schedule
+        self._inputs, self._source, self._schedule = inputs, inputs.source, inputs.schedule
         self._route, self.ledger, self._go_on = route, ledger, go_on
         self.outputs = Outputs(files, layout, inputs.gpu)
         self.doubts = Doubts(lambda index: [x.id for x in route.marks_on(index)])
@@ -82,6 +84,13 @@ class Filling:
         if not self._go_on():
             raise _Stopped
 
+    def _announce_clicked(self, frame: Frame, masks: Masks) -> None:
+        """The objects whose masks could not be known at the start."""
+        schedule = self._schedule
+        for x in () if frame.index == schedule.tried_frame else masks.marked:
+            if schedule.first_marks.get(x) == (frame.index, None):
+                announce(self._inputs, x, Region.of(masks.mask(x)))
+
     def keep(self, frame: Frame, masks: Masks) -> None:
         """Write a frame that was tracked, unless it is there already."""
         self.tracked += 1
@@ -93,6 +102,7 @@ class Filling:
             for x in sorted(masks.classes.keys() - self.ledger.detected.keys()):
                 _log.info("object %d, %s, from frame %s", x, masks.classes[x], frame.name)
             self.ledger.record(frame.index, masks)
+            self._announce_clicked(frame, masks)
         if is_new and masks.warnings:
             self.ledger.warnings[frame.index] = [f"frame {frame.name}: {x}" for x in masks.warnings]
             for warning in self.ledger.warnings[frame.index]:

@@ -16,6 +16,7 @@ _NAMES = {  # in a message
     "memory": "memory settings",
     "options": "options",
 }
+DONE_FRAMES = "done_frames"  # the key of their checksum
 _ADDED_LATER = ("memory", "shortcuts")  # a run of an earlier release goes on with any
 
 
@@ -25,8 +26,15 @@ def options_fingerprint(request: Request, *searching: object) -> str:
 
 class Fingerprints:
     def __init__(
-        self, engine: Engine, request: Request, source: Source, search: Search | None = None
+        self,
+        engine: Engine,
+        request: Request,
+        source: Source,
+        earlier: Record | None,
+        search: Search | None = None,
     ) -> None:
+        """`earlier` is the run that this one would go on from."""
+        self._source = source
         manifest = engine.manifest
         searching = [asdict(search), manifest.versions.get("detector weights")] if search else []
         # A run that an earlier release began on the CPU must go on wherever `auto` now takes it.
@@ -39,9 +47,23 @@ class Fingerprints:
             "options": options_fingerprint(request, *searching),
         }
         of_state = [self.by_kind[kind] for kind in ("video", "engine", "memory")]
-        self.of_snapshots = digest([*of_state, *searching])
+        self.by_kind["snapshots"] = digest([*of_state, *searching])
+        if earlier and "snapshots" in earlier.fingerprints and not self.change_since(earlier):
+            self.by_kind["snapshots"] = earlier.fingerprints["snapshots"]  # the clip may be mended
+
+    def _is_mended(self, earlier: Record) -> bool:
+        """Whether the clip differs at most in frames that an unfinished run has yet to track."""
+        if earlier.status == "complete" or earlier.progress is None:
+            return False
+        done = range(earlier.progress.low, earlier.progress.high)
+        is_same_size = (earlier.height, earlier.width) == self._source.size
+        return is_same_size and earlier.fingerprints.get(
+            DONE_FRAMES
+        ) == self._source.fingerprint_of(done)
 
     def change_since(self, earlier: Record) -> str | None:
         """The name of the first thing that differs."""
         theirs = {kind: self.by_kind[kind] for kind in _ADDED_LATER} | earlier.fingerprints
+        if self._is_mended(earlier):
+            theirs["video"] = self.by_kind["video"]
         return next((_NAMES[x] for x in _NAMES if theirs.get(x) != self.by_kind[x]), None)

@@ -26,6 +26,7 @@ class MaskFile:
     path: Path
     object_id: int | None = None  # the one that it stands for
     corrects: bool = False
+    is_whole: bool = False  # all that it marks is that object
 
 
 @dataclass
@@ -42,12 +43,20 @@ class Given:
 class MarkReader:
     def __init__(self, request: Request, source: Source) -> None:
         self._request, self._source = request, source
-        self._reader = MaskReader(source.size, request.mask_kind, void=request.void)
+        self._reader = MaskReader(
+            source.size,
+            request.mask_kind,
+            void=request.void,
+            inverts=request.inverts_masks,
+            pixel_aspect=source.pixel_aspect,
+        )
         self.first_release_checks: list[object] = []  # what that release noted of each frame
 
     def _read(self, file: MaskFile, known: Collection[int]) -> np.ndarray:
         labels = self._reader.read(file.path)
-        if file.object_id is not None:
+        if file.is_whole and len(ids := ids_in(labels)) != 1:
+            raise InputError(f"{file.path} must hold one object of several, but it has {len(ids)}")
+        if file.object_id is not None and (labels.any() or file.object_id not in known):
             own = labels == file.object_id if len(ids_in(labels)) > 1 else labels > 0
             if not own.any():
                 raise InputError(f"the mask {file.path} does not hold object {file.object_id}")
@@ -60,7 +69,7 @@ class MarkReader:
         size = self._source.size
         mask = filled(entry.polygons, size) if entry.polygons else np.zeros(size, bool)
         if entry.rle:
-            mask |= self._reader.fit(entry.rle.mask(), Path(self._request.prompts_file or ""))
+            mask |= self._reader.fit(entry.rle.mask(), Path(self._request.prompts_file or "")) > 0
         if not mask.any():
             raise InputError(
                 f"frame {self._source.name_of(index)}: the outline of object {entry.id} holds no "
@@ -79,15 +88,22 @@ class MarkReader:
 
         for entry in given.outlines:
             add(entry.id or 0, self._outlined(entry, index))
-        merged = np.zeros(size if given.masks else 0, np.uint8)
+        merged, absent = np.zeros(size if given.masks else 0, np.uint8), dict[int, Mark]()
         for file in given.masks:
             labels = self._read(file, known)
             merged = np.where(labels > 0, labels, merged)
+            if known and not labels.any() and not self._request.first_appearances:
+                gone = [file.object_id] if file.object_id else sorted(known)
+                absent |= {x: Mark(x, absent=True) for x in gone}
+                _log.warning(
+                    "%s is empty, so its frame is marked as having no object %s",
+                    file.path,
+                    ", ".join(map(str, gone)),
+                )
             for x in ids_in(labels):
                 add(x, labels == x)
                 given.corrected |= {x} if file.corrects else set()
-        if given.masks and not marks and known and not self._request.first_appearances:
-            _log.warning("skipping %s: it is empty", given.masks[0].path)
+        marks = absent | marks
         prompts = _joined(given.prompts, f"frame {self._source.name_of(index)}")
         for mark in (checked(prompt, size) for prompt in prompts):
             marks[mark.id] = marks[mark.id].followed_by(mark) if mark.id in marks else mark
@@ -101,13 +117,15 @@ class MarkReader:
 
 def _joined(prompts: list[Prompt], where: str) -> list[Prompt]:
     """One prompt for each object."""
-    by_id: dict[int, Prompt] = {}
+    by_id: dict[int, list[Prompt]] = {}
     for prompt in prompts:
-        earlier = by_id.get(prompt.id, Prompt(prompt.id))
-        if earlier.box and prompt.box:
-            raise InputError(f"{where} has two boxes for object {prompt.id}; give each its own id")
-        points = [*earlier.points, *prompt.points]
-        negative = [*earlier.negative_points, *prompt.negative_points]
-        box, absent = earlier.box or prompt.box, earlier.absent or prompt.absent
-        by_id[prompt.id] = Prompt(prompt.id, points, negative, box, absent)
-    return list(by_id.values())
+        by_id.setdefault(prompt.id, []).append(prompt)
+    joined = []
+    for object_id, own in by_id.items():
+        if len(boxes := [x.box for x in own if x.box]) > 1:
+            raise InputError(f"{where} has two boxes for object {object_id}; give each its own id")
+        points = [point for x in own for point in x.points]
+        negative = [point for x in own for point in x.negative_points]
+        box, absent = next(iter(boxes), None), any(x.absent for x in own)
+        joined.append(Prompt(object_id, points, negative, box, absent))
+    return joined

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from trt_vos.errors import InputError
 from trt_vos.jobs import first_release
-from trt_vos.jobs.choosing import choose_objects
+from trt_vos.jobs.choosing import announce_objects, choose_objects
 from trt_vos.jobs.earlier import is_finished, ledger_after
 from trt_vos.jobs.filling import Filling
 from trt_vos.jobs.inputs import Inputs
@@ -44,7 +44,7 @@ class Run:
         self.was_complete = False
         if schedule.is_unprompted:
             check_takes_clicks(engine)
-        if source.is_live and (request.resume or request.update):
+        if source.is_live and request.goes_on:
             flag = "--update" if request.update else "--resume"
             raise InputError(f"a camera or stream cannot be read again, so it cannot {flag}")
         rereads = schedule.is_unprompted or not request.forward_only
@@ -62,18 +62,6 @@ class Run:
     @property
     def stage_seconds(self) -> dict[str, float]:
         return self._core.stage_seconds
-
-    def _announce(self) -> None:
-        schedule = self._schedule
-        for object_id, (index, mask) in sorted(schedule.first_marks.items()):
-            name = f" {schedule.names[object_id]!r}" if object_id in schedule.names else ""
-            name += f", {schedule.classes[object_id]}," if object_id in schedule.classes else ""
-            about = f"{mask.area} pixels" if mask else "from clicks or a box"
-            if mask and schedule.is_unprompted:
-                about += f", found at {','.join(map(str, mask.box))}"
-            _log.info(
-                "object %d%s on frame %s: %s", object_id, name, self.source.name_of(index), about
-            )
 
     def _warn_of_what_was_missed(self, ledger: Ledger) -> None:
         schedule, search = self._schedule, self._inputs.search
@@ -141,7 +129,7 @@ class Run:
         picture = (
             choose_objects(self._core, self._inputs, earlier) if schedule.is_unprompted else None
         )
-        self._announce()
+        announce_objects(self._core, self._inputs)
         route = schedule.route()
         snapshots = self._inputs.snapshots_in(folder)
         ledger = ledger_after(earlier, folder, self._inputs, route, snapshots)
@@ -219,8 +207,7 @@ class Run:
             nullcontext(claimed) if claimed else claim(request.out) as result,
             collecting_warnings(self._warnings),
         ):
-            goes_on = request.resume or request.update
-            folder = result.working_folder(overwrite=request.overwrite, goes_on=goes_on)
+            folder = result.working_folder(overwrite=request.overwrite, goes_on=request.goes_on)
             if earlier := folder.record():
                 self._inputs.check_follows(earlier)
                 if is_finished(earlier, folder, self._inputs):

@@ -25,7 +25,9 @@ class Inputs:
         if request.detect is not None:
             classes = known_classes(engine.manifest, request.detect)
             self.search = Search(classes, request.detect_every, request.detect_score)
-        self.source = source = source or open_source(request.video, engine.gpu)
+        earlier = ResultFolder(request.out).latest_record() if request.goes_on else None
+        reading = earlier.reading if earlier else None
+        self.source = source = source or open_source(request.video, engine.gpu, reading)
         try:
             check_frame_size(engine, *source.size)
             self.schedule = schedule = Schedule(request, source)
@@ -34,7 +36,7 @@ class Inputs:
         except BaseException:
             source.close()
             raise
-        self._fixed = Fingerprints(engine, request, source, self.search)
+        self._fixed = Fingerprints(engine, request, source, earlier, self.search)
         self.fingerprints = self._fixed.by_kind | {
             "prompts": schedule.first_release_fingerprint(),
             "marks": schedule.fingerprint(),
@@ -73,4 +75,4 @@ class Inputs:
             )
 
     def snapshots_in(self, folder: ResultFolder) -> Snapshots:
-        return Snapshots(folder.snapshots, self._fixed.of_snapshots, self.request.snapshots)
+        return Snapshots(folder.snapshots, self.fingerprints["snapshots"], self.request.snapshots)

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +27,7 @@ _log = logging.getLogger(__name__)
 
 def write_preview(engine: Engine, request: Request, frame: str | None) -> tuple[Path, FrameResult]:
     """Of `frame`, or else of the marked frame. A result in the folder lends its snapshots."""
-    inputs = Inputs(engine, request)
+    inputs = Inputs(engine, replace(request, update=not request.overwrite))
     source, schedule = inputs.source, inputs.schedule
     with closing(source):
         frame = frame or request.frame

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from trt_vos import formats
+from trt_vos.runtime.media.sources.reading import FIRST_READING, Reading
 from trt_vos.runtime.ranges import Ranges
 from trt_vos.storage import write_text
 
@@ -50,6 +51,7 @@ class Record:
     backend: str
     height: int
     width: int
+    reading: Reading = FIRST_READING
     first_frame: int
     frames: int
     detect: list[str] = field(default_factory=list)

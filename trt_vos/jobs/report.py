@@ -5,6 +5,7 @@ from pathlib import Path
 
 from trt_vos import __version__
 from trt_vos.jobs.filling import Filling
+from trt_vos.jobs.fingerprints import DONE_FRAMES
 from trt_vos.jobs.inputs import Inputs
 from trt_vos.jobs.record import ObjectRecord, Record, Status
 from trt_vos.runtime.core import Core
@@ -58,6 +59,7 @@ class Report:
             backend=engine.backend,
             height=inputs.source.size[0],
             width=inputs.source.size[1],
+            reading=inputs.source.reading,
             first_frame=inputs.schedule.start,
             frames=ledger.frames,
             detect=list(inputs.search.classes if inputs.search else ()),
@@ -69,6 +71,7 @@ class Report:
             fps=round(tracked / seconds, 3),
             set_up_seconds=round(set_up, 3),
             stage_ms={x: round(1000 * stages[x] / tracked, 3) for x in stages if tracked},
-            fingerprints=inputs.fingerprints,
+            fingerprints=inputs.fingerprints
+            | {DONE_FRAMES: inputs.source.fingerprint_of(ledger.done)},
             progress=ledger.progress(),
         )

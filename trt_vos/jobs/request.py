@@ -8,6 +8,7 @@ from trt_vos.runtime.detector import LEAST_SCORE
 from trt_vos.runtime.marks import Prompt
 from trt_vos.runtime.media.prompts.prompt_file import Entry
 from trt_vos.runtime.media.sinks.layout import Products
+from trt_vos.runtime.media.sources.frame_files import is_pattern
 from trt_vos.runtime.search import EVERY
 from trt_vos.runtime.snapshots import MOST_FILES
 
@@ -17,6 +18,7 @@ class Request:
     video: str
     out: Path
     mask: Path | None = None  # a file or a folder
+    object_masks: Sequence[Path] = ()  # files, or folders of them, each of one object
     prompts_file: Path | None = None  # ours, or a file or folder of labels
     prompts: Sequence[Prompt] = ()
     entries: Sequence[Entry] = ()  # as a prompts file has them
@@ -24,11 +26,12 @@ class Request:
     detect_every: int = EVERY
     detect_score: float = LEAST_SCORE
     expects_prompts: bool = False  # choosing the objects ourselves then deserves a warning
-    # Each of these is a frame's name, or else its position from 0.
+    # Each of these is a frame's name, its number or a time.
     frame: str | None = None  # that `prompts` and a single mask are on
     start: str | None = None
     end: str | None = None
     mask_kind: str = "auto"
+    inverts_masks: bool = False
     void: bool = True
     first_appearances: bool = False  # use of each object only its first mask, as benchmarks do
     max_objects: int = 3
@@ -40,9 +43,18 @@ class Request:
     latest: bool = False  # a live source drops the frames that tracking is too slow for
     snapshots: int = MOST_FILES  # the most that a finished result keeps
 
+    @property
+    def goes_on(self) -> bool:
+        return self.resume or self.update
+
+
+def clip_name(path: Path) -> str:
+    path = path.absolute().parent if is_pattern(path) else path
+    return path.name if path.is_dir() else path.stem
+
 
 def default_out(video: str) -> Path:
-    path = Path(video).absolute()
-    if not path.exists():
+    path = Path(video)
+    if not (path.exists() or is_pattern(path)):
         return Path("stream-vos")
-    return Path(f"{path.resolve().name if path.is_dir() else path.stem}-vos")
+    return Path(f"{clip_name(path.resolve() if path.is_dir() else path)}-vos")

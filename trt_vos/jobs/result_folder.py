@@ -33,6 +33,13 @@ class ResultFolder:
         with explaining_damage(self.path / RUN, "pass --overwrite to start again"):
             return read_record(self.path)
 
+    def latest_record(self) -> Record | None:
+        """That of an unfinished `--overwrite`, or else its own. It needs no lock."""
+        replacement = first_release.replacement_in(self.path) or self._next
+        with suppress(Damaged):  # `claim` explains it
+            return read_record(replacement) or read_record(self.path)
+        return None
+
     def keep_marks(self, prompts: str) -> None:
         (self.path / PRIVATE).mkdir(exist_ok=True)
         write_text(self.path / MARKS, prompts)
@@ -175,10 +182,11 @@ def _is_foreign_json(path: Path) -> bool:
 
 @contextmanager
 def claim(out: Path) -> Iterator[ResultFolder]:
-    """Lock `out`, which is made if need be."""
+    """Lock `out`. It is made if need be, and goes again if nothing is put in it."""
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file; --out must be a folder")
     ResultFolder(out).check_is_ours()
+    made = [x for x in (out / PRIVATE, out) if not x.exists()]
     (out / PRIVATE).mkdir(parents=True, exist_ok=True)
     lock = FileLock(out / PRIVATE / ".lock", timeout=0)
     try:
@@ -192,4 +200,9 @@ def claim(out: Path) -> Iterator[ResultFolder]:
         folder.take_over()
         yield folder
     finally:
+        with suppress(OSError):  # a folder is not empty
+            if made and {x.name for x in (out / PRIVATE).iterdir()} <= {".lock"}:
+                (out / PRIVATE / ".lock").unlink(missing_ok=True)
+                for path in made:
+                    path.rmdir()
         lock.release()

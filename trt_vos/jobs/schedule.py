@@ -2,30 +2,35 @@
 
 import logging
 from collections import defaultdict
+from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from trt_vos.errors import InputError
+from trt_vos.jobs import mask_files
 from trt_vos.jobs.given import Given, MarkReader, MaskFile
 from trt_vos.jobs.request import Request
 from trt_vos.runtime.marks import Mark, Marks, Prompt, marks_of
-from trt_vos.runtime.media.images import image_files, last_number
 from trt_vos.runtime.media.prompts.label_files import read_any_prompts
 from trt_vos.runtime.media.prompts.prompt_file import Entry
 from trt_vos.runtime.media.prompts.writing import mark_entries, prompts_text
 from trt_vos.runtime.media.sources.contract import Source
-from trt_vos.runtime.media.sources.frame_folder import FrameFolder
+from trt_vos.runtime.media.sources.positions import position
 from trt_vos.runtime.region import Region
 from trt_vos.runtime.route import Route
 from trt_vos.storage import digest
 
 _log = logging.getLogger(__name__)
+_LABELS = (".json", ".txt")  # `--mask` takes such a file as `--prompts` would
 
 
 class Schedule:
     def __init__(self, request: Request, source: Source, *, is_draft: bool = False) -> None:
         """A draft need not mark any object yet."""
+        if request.mask and request.mask.suffix.lower() in _LABELS and not request.prompts_file:
+            request = replace(request, mask=None, prompts_file=request.mask)
         self._request, self._source = request, source
         self._reader = MarkReader(request, source)
         self.start = self.position(request.start, "--start") if request.start else 0
@@ -39,8 +44,7 @@ class Schedule:
         self._given: dict[int, Given] = defaultdict(Given)
 
         chosen = self.position(request.frame, "--frame") if request.frame else self.start
-        if request.mask:
-            self._add_masks(request.mask, chosen)
+        self._add_masks(chosen)
         if request.prompts:
             self._given[chosen].prompts += request.prompts
         self.entries = entries = list(request.entries)
@@ -52,11 +56,12 @@ class Schedule:
         self.paths += [file.path for given in self._given.values() for file in given.masks]
         self.detects = request.detect is not None
         given_any = request.mask or request.prompts or request.entries or request.prompts_file
-        self.is_unprompted = not (given_any or self.detects)
+        self.is_unprompted = not (given_any or request.object_masks or self.detects)
         self._drop_outside()
         self.first_marks: dict[int, tuple[int, Region | None]] = {}  # id: frame and mask
         for index, given in sorted(self._given.items()):
             self._set(index, self._reader.marks(index, given, self.first_marks))
+        self._warn_of_files_for_objects()
         self.anchor = min((frame for frame, _ in self.first_marks.values()), default=chosen)
         if self.detects:  # any id may turn out to be that of an object which the detector finds
             self.anchor = self.start
@@ -74,40 +79,27 @@ class Schedule:
         return self.start <= index and (self.end is None or index <= self.end)
 
     def position(self, frame: str | int, what: str, *, may_exceed: bool = False) -> int:
-        source = self._source
-        index = frame if isinstance(frame, int) else source.index_of(frame)
-        if index is None and str(frame).isdecimal():
-            index = int(frame)
-        if index is None or (source.count and index >= source.count and not may_exceed):
-            span = (
-                f"{source.name_of(0)} to {source.name_of(source.count - 1)}" if source.count else ""
-            )
-            known = f"; it has {source.count}, named {span}" if span else "; give a number from 0"
-            raise InputError(f"{what}: the video has no frame {frame}{known}")
-        return index
+        return position(self._source, frame, what, may_exceed=may_exceed)
 
-    def _add_masks(self, path: Path, chosen: int) -> None:
-        source = self._source
-        if not path.is_dir():
-            named = None if self._request.frame else source.index_of(path.stem)
-            if named not in (None, chosen) and isinstance(source, FrameFolder):
-                chosen = named or 0
-            elif named not in (None, chosen):  # tools number a video's first frame 0 or 1
-                _log.warning("%s is put on frame %d; --frame chooses another", path, chosen)
-            self._given[chosen].masks.append(MaskFile(path))
-            return
-        for file in image_files(path):
-            index, number = source.index_of(file.stem), last_number(file.stem)
-            if index is None and number is None:
-                _log.warning("skipping %s: it is not named after a frame", file)
-                continue
-            if index is None and (index := source.numbered(number or 0)) is None:
-                raise InputError(
-                    f"{file} is named after no frame; the first is {source.name_of(0)}"
-                )
-            if self._given[self.position(index, str(file))].masks:
-                raise InputError(f"{path} holds two masks for frame {source.name_of(index)}")
-            self._given[index].masks.append(MaskFile(file))
+    def _add_masks(self, chosen: int) -> None:
+        request = self._request
+        found = mask_files.one_for_each_object(request.object_masks, chosen)
+        if request.mask:
+            found += mask_files.placed(request.mask, self._source, chosen, bool(request.frame))
+        for index, file in found:
+            self._given[index].masks.append(file)
+
+    def _warn_of_files_for_objects(self) -> None:
+        """Files such as obj_1.png and obj_2.png look like frames with one object that leaps."""
+        stems = [file.path.stem for given in self._given.values() for file in given.masks]
+        regions = [x.mask for marks in self.marks.values() for x in marks if x.mask]
+        is_leaping = any(a.shared_area(b) < min(a.area, b.area) / 10 for a, b in pairwise(regions))
+        is_numbered = self._request.mask and all(self._source.index_of(x) is None for x in stems)
+        if is_numbered and is_leaping and len(self.first_marks) == 1:
+            _log.warning(
+                "%s is read as one object on the frames that its files' numbers name; %s",
+                *(self._request.mask, mask_files.PER_OBJECT),
+            )
 
     def _add_entry(self, entry: Entry, chosen: int) -> None:
         where = str(self._request.prompts_file)
@@ -181,6 +173,11 @@ class Schedule:
 
     def route(self) -> Route:
         return Route(self.marks, self.start, self._request.forward_only or self.detects)
+
+    @property
+    def tried_frame(self) -> int:
+        """The one whose marks are tried before anything is written. A stream cannot skip ahead."""
+        return self.start if self._source.is_live else self.anchor
 
     @property
     def mentioned_ids(self) -> set[int]:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from trt_vos.errors import InputError, NonFinite, TrtVosError
+from trt_vos.errors import InputError, NonFinite
+from trt_vos.failures import explained
 from trt_vos.jobs.infer import Run
 from trt_vos.jobs.request import Request
 from trt_vos.progress import collecting_warnings
@@ -63,7 +64,7 @@ def track(setup: Setup, request: Request) -> Result:
     except Exception as error:
         if not isinstance(error, _HARMLESS):
             _suspect.set()
-        cause = str(error) if isinstance(error, TrtVosError) else f"{type(error).__name__}: {error}"
+        cause = str(explained(error)).splitlines()[0]
         return Result(clip, "failed", error=cause, warnings=warnings)
     status: Literal["done", "skipped"] = "skipped" if run.was_complete else "done"
     return Result(clip, status, record.frames, None, warnings, engine.description)

@@ -38,7 +38,9 @@ async def received(name: str, body: AsyncIterator[bytes], folder: Path) -> Async
 
 def check_is_video(path: Path) -> None:
     try:
-        av.open(f"file:{path}", options={"format_whitelist": _FORMATS}).close()
+        av.open(
+            f"file:{path}", options={"format_whitelist": _FORMATS}, metadata_errors="replace"
+        ).close()
     except (av.FFmpegError, ValueError) as error:
         raise InputError(
             f"{path.name} is not a video that can be dropped here, such as MP4, MOV, MKV or WebM; "

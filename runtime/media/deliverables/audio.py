@@ -81,7 +81,7 @@ class Audio:
         shift: Fraction,
         is_whole: bool,
     ) -> None:
-        self._input, self._output = av.open(f"file:{source}"), output
+        self._input, self._output = av.open(f"file:{source}", metadata_errors="replace"), output
         self._start, self._is_whole = start, is_whole
         copied, codec = _CODECS[output.format.name]
         self._tracks: dict[int, _Copied | _Encoded] = {}

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from trt_vos.errors import InputError
 from trt_vos.runtime.labels import MAX_ID
-from trt_vos.runtime.media.images import last_number, natural_key
+from trt_vos.runtime.media.images import in_natural_order, last_number
 from trt_vos.runtime.media.prompts import coco, labelme, prompt_file, yolo
 from trt_vos.runtime.media.prompts.masks import has_other_shape
 from trt_vos.runtime.media.prompts.prompt_file import Entry, read_json
@@ -38,7 +38,7 @@ def _sheets_in(path: Path, content: object) -> list[Sheet] | None:
 
 def label_files_in(folder: Path) -> list[Path]:
     """LabelMe's files or, if there are none, YOLO's."""
-    files = sorted(folder.glob("[!.]*"), key=lambda x: natural_key(x.name))
+    files = in_natural_order(folder.glob("[!.]*"))
     jsons = (x for x in files if x.suffix.lower() == ".json")
     texts = (x for x in files if x.suffix.lower() == ".txt" and x.name not in yolo.NAME_FILES)
     return [x for x in jsons if b'"shapes"' in x.read_bytes()] or list(
@@ -88,9 +88,10 @@ def _has_tracks(sheets: list[Sheet]) -> bool:
     )
 
 
-def _entry(shape: Shape, sheet: Sheet, frame: int, object_id: int, size: tuple[int, int]) -> Entry:
+def _entry(shape: Shape, sheet: Sheet, frame: int, object_id: int, source: Source) -> Entry:
+    size = source.size
     tall, wide = sheet.size or size
-    if has_other_shape((tall, wide), size):
+    if has_other_shape((tall, wide), size, source.pixel_aspect):
         raise InputError(
             f"{sheet.file} labels an image of {wide}x{tall}, and the video is "
             f"{size[1]}x{size[0]}, another shape; label a whole, upright frame"
@@ -107,12 +108,12 @@ def _entry(shape: Shape, sheet: Sheet, frame: int, object_id: int, size: tuple[i
     return prompt_file.checked_entry(about | marking, f"{sheet.file}, object {object_id}")
 
 
-def _entries(by_frame: dict[int, Sheet], size: tuple[int, int]) -> list[Entry]:
+def _entries(by_frame: dict[int, Sheet], source: Source) -> list[Entry]:
     """A track's number is its object's id, unless the file counts them from 0."""
     has_tracks, numbers = _has_tracks(list(by_frame.values())), count(1)
     shift = any(shape.track == 0 for x in by_frame.values() for shape in x.shapes)
     return [
-        _entry(x, sheet, frame, (x.track or 0) + shift if has_tracks else next(numbers), size)
+        _entry(x, sheet, frame, (x.track or 0) + shift if has_tracks else next(numbers), source)
         for frame, sheet in by_frame.items()
         for x in sheet.shapes
     ]
@@ -134,9 +135,7 @@ def read_any_prompts(
             return prompt_file.entries_in(file, content)
         sheets += found
     if len(sheets) == 1 and not path.is_dir():
-        return _entries(
-            {_lone_frame(sheets[0], source, clip, frame, start): sheets[0]}, source.size
-        )
+        return _entries({_lone_frame(sheets[0], source, clip, frame, start): sheets[0]}, source)
     by_frame = _by_frame(path, sheets, source, clip)
     if not _has_tracks(list(by_frame.values())):
         first = next((x for x in by_frame if x >= start), min(by_frame)) if frame is None else frame
@@ -149,7 +148,7 @@ def read_any_prompts(
                 *(path, source.name_of(first)),
             )
         by_frame = {first: by_frame[first]}
-    return _entries(by_frame, source.size)
+    return _entries(by_frame, source)
 
 
 def _is_json(path: Path) -> bool:

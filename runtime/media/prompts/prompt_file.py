@@ -12,6 +12,8 @@ from trt_vos.runtime.media.prompts.shapes import Polygon, RunLengths
 from trt_vos.storage import read_text
 
 FORMAT = 1
+_FORMS = dict.fromkeys(("points", "negative_points"), "[[x, y]], or [[x, y], [x, y], ...]")
+_FORMS |= {"box": "[left, top, right, bottom]", "polygons": "[[[x, y], [x, y], [x, y], ...]]"}
 Colour = Annotated[str, Field(pattern="^#[0-9a-fA-F]{6}$")]
 
 
@@ -69,12 +71,16 @@ def checked_entry(prompt: object, where: str) -> Entry:
     except ValidationError as error:
         fault = error.errors()[0]
         field = "".join(f', "{name}"' for name in fault["loc"][:1])
-        raise InputError(f"{where}{field}: {fault['msg'].removeprefix('Value error, ')}") from error
+        message = fault["msg"].removeprefix("Value error, ")
+        if form := _FORMS.get(str(fault["loc"][0]) if fault["loc"] else ""):
+            message += f"; write it as {form}"
+        raise InputError(f"{where}{field}: {message}") from error
 
 
 def read_json(path: Path, most_bytes: int) -> object:
     try:
-        return json.loads(read_text(path, most_bytes))
+        # JSON is Unicode, but the first release took this code page too.
+        return json.loads(read_text(path, most_bytes, ["cp1252"]))
     except json.JSONDecodeError as error:
         raise InputError(f"{path}, line {error.lineno}: {error.msg}; it must be JSON") from error
     except RecursionError as error:

@@ -12,6 +12,7 @@ import av
 import numpy as np
 
 from trt_vos.errors import InputError
+from trt_vos.runtime.media.sources.reading import Reading
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Source(ABC):
     problem: str | None = None  # damage that was met while reading
     file: Path | None = None  # the video file, which may have sound
     timecode: str | None = None
+    reading = Reading()
 
     @property
     def time_base(self) -> Fraction:
@@ -96,6 +98,10 @@ class Source(ABC):
         """The frame that has this name."""
         return int(name) if name.isdecimal() and numeral(int(name)) == name else None
 
+    def index_at(self, seconds: Fraction) -> int:
+        """The frame that shows so long after the first began. It may be beyond the last."""
+        return int(seconds * self.rate)
+
     def numbered(self, number: int) -> int | None:
         """The frame whose name ends in this number."""
         return number
@@ -104,6 +110,10 @@ class Source(ABC):
     def fingerprint(self) -> str:
         """Changes with the content of a clip on disk."""
         return "live"
+
+    def fingerprint_of(self, frames: range) -> str:
+        """Changes with these frames and, unless each has a file of its own, with any other."""
+        return self.fingerprint
 
     def close(self) -> None:
         """Only a live source holds anything open between reads."""

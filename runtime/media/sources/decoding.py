@@ -1,8 +1,9 @@
 """Decodes a container's video to upright RGB, and notices where it is cut short or damaged."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from fractions import Fraction
-from itertools import chain, dropwhile
+from itertools import chain, dropwhile, islice
 from typing import Any
 
 import av
@@ -13,6 +14,11 @@ from av.video.reformatter import Interpolation, VideoReformatter
 
 from trt_vos.errors import InputError
 from trt_vos.runtime.labels import check_size
+from trt_vos.runtime.media.deep import of_picture
+from trt_vos.runtime.media.levels import SAMPLED_FRAMES, as_rgb
+from trt_vos.runtime.media.sources.colours import colour_warnings, matrix_of
+from trt_vos.runtime.media.sources.reading import Reading
+from trt_vos.runtime.media.turning import upright
 
 # Without these flags, FFmpeg's colours are off by up to three levels.
 EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
@@ -20,43 +26,44 @@ _THREADS = 4  # on one, converting 1080p with those flags would hold a GPU up
 _SEEK_MARGINS = (0, 1, 10)  # seconds
 
 
-def _display_matrix(frame: av.VideoFrame) -> list[int]:
-    """The numbers a, b, c and d that map (x, y) to (ax + cy, bx + dy)."""
-    matrix = frame.side_data.get("DISPLAYMATRIX")
-    if matrix is None:
-        return [1, 0, 0, 1]
-    return np.frombuffer(bytes(matrix), np.int32)[[0, 1, 3, 4]].tolist()
-
-
-def is_turned(frame: av.VideoFrame) -> bool:
-    a, b, _, _ = _display_matrix(frame)
-    return abs(b) > abs(a)
-
-
-def upright(pixels: np.ndarray, frame: av.VideoFrame) -> np.ndarray:
-    """A frame's RGB, or one of its planes, as it is displayed."""
-    a, b, c, d = _display_matrix(frame)
-    if abs(b) > abs(a):
-        pixels, a, d = pixels.swapaxes(0, 1), c, b
-    return np.ascontiguousarray(pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1])
-
-
 class Decoder:
-    def __init__(self, container: InputContainer, name: str, is_on_gpu: bool = False) -> None:
+    def __init__(
+        self, container: InputContainer, name: str, is_on_gpu: bool, reading: Reading
+    ) -> None:
         cover = av.stream.Disposition.attached_pic
         streams = [x for x in container.streams.video if not x.disposition & cover]
         if not streams or container.format.name == "tty":  # FFmpeg would play a text file
             raise InputError(f"{name} holds no video")
-        if streams[0].codec_context is None:
+        best = None if reading.is_first else container.streams.best("video")
+        self.container, self.reading, self._name = container, reading, name
+        self.stream = next((x for x in streams if best and x.index == best.index), streams[0])
+        self._others = [x for x in streams if x is not self.stream and x.codec_context]
+        if self.stream.codec_context is None:
             raise InputError(f"{name} is in a codec that FFmpeg cannot decode; convert it to H.264")
-        self.container, self.stream = container, streams[0]
         check_size(self.stream.height or 1, self.stream.width or 1, name)
         self.rate = Fraction(self.stream.guessed_rate or self.stream.average_rate or 24)
         self.stream.thread_type = "AUTO"
         self.is_on_gpu, self.bad_packets = is_on_gpu, 0
         self.first_wanted: int | None = None  # frames before this timestamp may be left out
+        self.other_size: str | None = None  # says so, once a frame has had one
         self._reached = 0.0
         self._converter = VideoReformatter()
+
+    def warnings(self, first: av.VideoFrame) -> Iterator[str]:
+        if self._others:
+            own, *others = (
+                f"{x.index} ({x.width}x{x.height})" for x in (self.stream, *self._others)
+            )
+            yield f"tracking video stream {own} of {self._name}, and not {', '.join(others)}"
+        yield from colour_warnings(first, self._name)
+
+    def samples(self) -> Iterator[av.VideoFrame]:
+        """Keyframes from all over a file. It leaves the decoder anywhere."""
+        start, length = self.container.start_time or 0, self.container.duration or 0
+        for step in range(1, SAMPLED_FRAMES) if length else ():
+            with suppress(av.FFmpegError):
+                self.container.seek(start + length * step // (SAMPLED_FRAMES - 1))
+                yield from islice(self.pictures(), 1)
 
     def pixel_aspect(self, is_turned: bool) -> Fraction:
         aspect = Fraction(self.stream.sample_aspect_ratio or 1)
@@ -134,6 +141,15 @@ class Decoder:
     def rgb(self, frame: av.VideoFrame, coded_size: tuple[int, int]) -> np.ndarray:
         """A frame of another size, as streams can send, is scaled to `coded_size`."""
         height, width = coded_size
+        if (frame.height, frame.width) != coded_size:
+            self.other_size = self.other_size or (
+                f"{self._name} changes its size from {width}x{height} to "
+                f"{frame.width}x{frame.height}, and those frames are scaled to the first size"
+            )
+        if self.reading.levels:
+            grey = of_picture(self._converter.reformat(frame, width, height))
+            return upright(as_rgb(grey, self.reading.levels), frame)
+        frame.colorspace = matrix_of(frame, guesses_hd=not self.reading.is_first)
         converted = self._converter.reformat(
             frame, width, height, "rgb24", interpolation=EXACT, threads=_THREADS
         )
@@ -146,18 +162,21 @@ def open_decoder(
     driver: str | None = None,
     timeout: float | None = None,
     gpu: int | None = None,
+    reading: Reading | None = None,
 ) -> Decoder:
     """With a `gpu`, it decodes with that one's NVDEC."""
     try:
         nvdec = None if gpu is None else HWAccel("cuda", gpu, allow_software_fallback=False)
-        container = av.open(url, "r", driver, timeout=timeout, hwaccel=nvdec)
+        container = av.open(
+            url, "r", driver, timeout=timeout, hwaccel=nvdec, metadata_errors="replace"
+        )
     except (av.FFmpegError, ValueError, RuntimeError) as error:
         cause = getattr(error, "strerror", error)
         if isinstance(error, av.InvalidDataError | EOFError):
             cause = "it is not a video, or was cut off before its index was written"
         raise InputError(f"cannot read {name}: {cause}") from error
     try:
-        return Decoder(container, name, is_on_gpu=gpu is not None)
+        return Decoder(container, name, gpu is not None, reading or Reading())
     except InputError:
         container.close()
         raise

@@ -1,14 +1,18 @@
 """A camera, a stream or an iterator as a clip that is read once."""
 
+import logging
 import threading
 from collections import deque
 from collections.abc import Callable, Container, Iterator
 from itertools import chain
 
 from trt_vos.errors import InputError
+from trt_vos.runtime.media.sources.colours import grey_levels
 from trt_vos.runtime.media.sources.contract import Frame, Frames, Source, numeral
 from trt_vos.runtime.media.sources.decoding import open_decoder, timed
+from trt_vos.runtime.media.sources.reading import Reading
 
+_log = logging.getLogger(__name__)
 _DEPTH = 4
 _POLL_SECONDS = 0.1
 _STREAM_TIMEOUT = 30.0
@@ -128,7 +132,10 @@ class LiveVideo(Live):
     """What FFmpeg reads from a device, a pipe or a URL."""
 
     def __init__(self, name: str, url: str, driver: str | None = None) -> None:
+        self._warnings: list[str] = []
         super().__init__(name, self._decoded(name, url, driver), on_thread=True)
+        for warning in self._warnings:
+            _log.warning("%s", warning)
 
     def _decoded(self, name: str, url: str, driver: str | None) -> Iterator[Frame]:
         decoder = open_decoder(name, url, driver, _STREAM_TIMEOUT)
@@ -136,7 +143,11 @@ class LiveVideo(Live):
         with decoder.container:
             for picture, time in timed(decoder, decoder.pictures()):
                 coded_size = coded_size or (picture.height, picture.width)
+                if count == 0:
+                    self._warnings += decoder.warnings(picture)
+                    self.reading = decoder.reading = Reading(levels=grey_levels(picture, (), name))
                 rgb = decoder.rgb(picture, coded_size)
+                self.problem = decoder.other_size
                 if count == 0:
                     self.rate = decoder.rate
                     self.pixel_aspect = decoder.pixel_aspect(rgb.shape[:2] != coded_size)

@@ -9,11 +9,19 @@ from typing import Any
 
 from trt_vos.errors import InputError
 from trt_vos.runtime.labels import Picture
-from trt_vos.runtime.media.images import SUFFIXES
+from trt_vos.runtime.media.images import FIRST_SUFFIXES, SUFFIXES
 from trt_vos.runtime.media.sources.contract import Source
+from trt_vos.runtime.media.sources.frame_files import (
+    files_matching,
+    first_release_files,
+    frame_files,
+    is_pattern,
+)
 from trt_vos.runtime.media.sources.frame_folder import FrameFolder
 from trt_vos.runtime.media.sources.live import Live, LiveVideo
+from trt_vos.runtime.media.sources.reading import Reading
 from trt_vos.runtime.media.sources.sequence import PictureSequence, frames_of
+from trt_vos.runtime.media.sources.stack import Stack, pages_in
 from trt_vos.runtime.media.sources.video import Video
 
 Clip = str | os.PathLike[str] | Iterable[Picture]
@@ -32,12 +40,23 @@ def _camera(name: str) -> LiveVideo:
     return LiveVideo(name, url, driver)
 
 
-def _named(name: str, gpu: int | None) -> Source:
-    path = Path(name)
-    if path.is_dir() or (path.is_file() and path.suffix.lower() in SUFFIXES - {".gif"}):
-        return FrameFolder(path)
+def _image_file(path: Path, reading: Reading | None) -> Source:
+    pages = [0] if reading and reading.is_first else pages_in(path)
+    return FrameFolder([path], reading) if pages == [0] else Stack(path, pages, reading)
+
+
+def is_on_disk(path: Path) -> bool:
+    """Whether it names a clip that can be read again."""
+    return path.is_file() or path.is_dir() or is_pattern(path)
+
+
+def _named(name: str, gpu: int | None, reading: Reading | None) -> Source:
+    path, is_first = Path(name), reading is not None and reading.is_first
+    if path.is_dir():
+        return FrameFolder((first_release_files if is_first else frame_files)(path), reading)
     if path.is_file():
-        return Video(name, gpu)
+        is_image = path.suffix.lower() in (FIRST_SUFFIXES if is_first else SUFFIXES) - {".gif"}
+        return _image_file(path, reading) if is_image else Video(name, gpu, reading)
     if path.exists():
         is_camera = name.startswith("/dev/video")
         return LiveVideo(name, name, "v4l2") if is_camera else LiveVideo(name, f"file:{name}")
@@ -45,16 +64,18 @@ def _named(name: str, gpu: int | None) -> Source:
         return _camera(name)
     if name == "-" or "://" in name:
         return LiveVideo(without_password(name), "pipe:0" if name == "-" else name)
+    if is_pattern(path):
+        return FrameFolder(files_matching(path), reading)
     raise InputError(f"the video {name} does not exist")
 
 
-def open_source(clip: Clip, gpu: int | None = None) -> Source:
+def open_source(clip: Clip, gpu: int | None = None, reading: Reading | None = None) -> Source:
     """A file, a folder of frames, a pipe or device, `-` (stdin), `camera:N`, a URL or pictures.
 
-    A `gpu` may decode a video file.
+    A `gpu` may decode a video file. `reading` is that of an earlier run, to go on with.
     """
     if isinstance(clip, str | os.PathLike):
-        return _named(os.fspath(clip), gpu)
+        return _named(os.fspath(clip), gpu, reading)
     pictures: Any = clip
     if isinstance(clip, Sized) and hasattr(clip, "__getitem__"):
         return PictureSequence(pictures)

@@ -6,7 +6,6 @@ Later reads seek, and are checked against those.
 """
 
 import functools
-import hashlib
 import logging
 import shutil
 import threading
@@ -24,17 +23,18 @@ import av
 import numpy as np
 
 from trt_vos.errors import InputError
+from trt_vos.runtime.media.sources.colours import grey_levels
 from trt_vos.runtime.media.sources.contract import Frame, Frames, Pictures, Source, numeral
 from trt_vos.runtime.media.sources.decoding import Decoder, open_decoder, timed
+from trt_vos.runtime.media.sources.reading import Reading
 from trt_vos.runtime.media.sources.seeking import Seeker, Timetable
 from trt_vos.runtime.media.threads import read_ahead
-from trt_vos.storage import cache_folder
+from trt_vos.storage import cache_folder, sampled_sha256
 
 _log = logging.getLogger(__name__)
 _EXACT_CODECS = ("h264", "hevc", "vp9", "av1")  # their standards fix every decoded bit
 _HELD_BYTES = 256 << 20  # of frames in memory while going backward; more wait on disk
 _DISK_SHARE = 0.25  # of the free space, for those
-_HASHED_BLOCKS, _BLOCK_BYTES = 1024, 1 << 20
 _LEAST_RUN = 8  # frames between two places to start from, where every frame is a keyframe
 _NEAR = 64  # frames that are as quick to count as to seek over
 _Picture = tuple[int, Decoder, av.VideoFrame, Fraction]
@@ -54,9 +54,9 @@ def _checksum(picture: av.VideoFrame) -> int:
 
 
 class Video(Source):
-    def __init__(self, name: str, gpu: int | None = None) -> None:
+    def __init__(self, name: str, gpu: int | None = None, reading: Reading | None = None) -> None:
         """With a `gpu`, it decodes there if that gives the same frames."""
-        self._name, self.file = name, Path(name)
+        self._name, self.file, self.reading = name, Path(name), reading or Reading()
         self._gpu: int | None = None
         self._checksums = array("I")  # of the frames that have been counted
         self._keyframes: list[_Keyframe] = []
@@ -69,6 +69,11 @@ class Video(Source):
                 raise InputError(f"{name} holds no frame that can be decoded; is it truncated?")
             self._coded_size = first.height, first.width
             self._seconds = (decoder.container.duration or 0) / av.time_base
+            for warning in decoder.warnings(first):
+                _log.warning("%s", warning)
+            if reading is None:
+                levels = grey_levels(first, decoder.samples(), name)
+                self.reading = decoder.reading = Reading(levels=levels)
             rgb = decoder.rgb(first, self._coded_size)
             self.size, codec = rgb.shape[:2], decoder.stream.codec_context.codec.canonical_name
             self.rate = decoder.rate
@@ -93,7 +98,7 @@ class Video(Source):
         if codec not in _EXACT_CODECS:
             return f"NVDEC might decode {codec} differently"
         try:
-            decoder = open_decoder("it", f"file:{self._name}", gpu=gpu)
+            decoder = open_decoder("it", f"file:{self._name}", gpu=gpu, reading=self.reading)
         except InputError as error:
             return f"NVDEC {error}"
         with decoder.container:
@@ -111,7 +116,7 @@ class Video(Source):
 
     def _open(self) -> Decoder:
         # The prefix keeps FFmpeg from taking the start of a name such as 12:30.mp4 for a protocol.
-        return open_decoder(self._name, f"file:{self._name}", gpu=self._gpu)
+        return open_decoder(self._name, f"file:{self._name}", gpu=self._gpu, reading=self.reading)
 
     def _keyframe_before(self, index: int) -> _Keyframe | None:
         """None stands for the start of the file."""
@@ -173,7 +178,9 @@ class Video(Source):
     def _frames(self, first: int, last: int | None) -> Frames:
         with closing(self._span(first, last)) as pictures:
             for index, decoder, picture, time in pictures:
-                yield Frame(index, numeral(index), decoder.rgb(picture, self._coded_size), time)
+                rgb = decoder.rgb(picture, self._coded_size)
+                self.problem = self.problem or decoder.other_size
+                yield Frame(index, numeral(index), rgb, time)
 
     def pictures(self, first: int, last: int) -> Pictures:
         with closing(read_ahead(self._span(first, last))) as pictures:
@@ -233,6 +240,14 @@ class Video(Source):
         with closing(self._span(len(self._checksums), last)) as pictures:
             yield from (index for index, *_ in pictures)
 
+    def index_at(self, seconds: Fraction) -> int:
+        self._timetable.list_stamps()
+        if not (stamps := self._timetable.stamps):
+            return super().index_at(seconds)
+        stamp = stamps[0] + seconds / self._time_base
+        beyond = max(0, int((stamp - stamps[-1]) * self._time_base * self.rate))
+        return bisect_right(stamps, stamp) - 1 + beyond
+
     def likely_count(self) -> int:
         return self.count or max(1, round(self._seconds * self.rate))
 
@@ -242,12 +257,4 @@ class Video(Source):
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """Of the whole file up to 1 GB, and of its length and evenly spaced blocks beyond that."""
-        path = Path(self._name)
-        size = path.stat().st_size
-        total = hashlib.sha256(str(size).encode())
-        with path.open("rb") as file:
-            for offset in range(0, size, max(_BLOCK_BYTES, size // _HASHED_BLOCKS)):
-                file.seek(offset)
-                total.update(file.read(_BLOCK_BYTES))
-        return total.hexdigest()
+        return sampled_sha256(Path(self._name))

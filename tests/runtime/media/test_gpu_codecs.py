@@ -19,7 +19,7 @@ def pictures(path, gpu=None):
 def install_nvdec_stand_in(monkeypatch, fails_from=None):
     """It decodes on the CPU, and gives NV12 as NVDEC does."""
 
-    def opened(name, url, gpu=None):
+    def opened(name, url, gpu=None, reading=None):
         def as_nv12(packet):
             packets.append(packet)
             if fails_from and len(packets) > fails_from:
@@ -27,7 +27,7 @@ def install_nvdec_stand_in(monkeypatch, fails_from=None):
                 return []
             return [x.reformat(format="nv12") for x in decode(packet)]
 
-        decoder, packets = open_decoder(name, url), []
+        decoder, packets = open_decoder(name, url, reading=reading), []
         if gpu is not None:
             decode, decoder._decode, decoder.is_on_gpu = decoder._decode, as_nv12, True
         return decoder

@@ -173,3 +173,73 @@ def test_any_grey_label_map_survives(tmp_path, shapes, dtype):
     assert np.array_equal(read(tmp_path, picture(labels), size=(60, 60), kind="labels"), labels)
     thick = labels.repeat(4, 0).repeat(4, 1)
     assert np.array_equal(read(tmp_path, picture(thick), size=thick.shape), thick)
+
+
+LAYERS = np.array([x == LABELS for x in (1, 2, 3)])
+ARRAYS = {
+    "booleans": (ONE > 0, ONE),
+    "ids": (LABELS.astype(np.int64), LABELS),
+    "ids with -1 for the rest": (np.where(LABELS > 0, LABELS, -1.0), LABELS),
+    "logits of SAM": (np.where(ONE, 7.5, -9).astype(np.float16)[None, None], ONE),
+    "probabilities": (0.1 + 0.8 * ONE[..., None], ONE),
+    "a layer for each object": (LAYERS, LABELS),
+    "logits for each object": (np.where(LAYERS, 4.0, -4.0)[:, None], LABELS),
+    "a picture": (PALETTE[OWN], OWN),
+}
+
+
+@pytest.mark.parametrize("form", ARRAYS)
+def test_each_array_reads_as_its_objects(form, tmp_path):
+    values, expected = ARRAYS[form]
+    np.save(tmp_path / "a.npy", values)
+    assert np.array_equal(MaskReader(LABELS.shape).read(tmp_path / "a.npy"), expected)
+
+
+def test_a_pickle_is_not_read(tmp_path):
+    np.save(tmp_path / "a.npy", {"mask": ONE}, allow_pickle=True)
+    with pytest.raises(InputError, match="pickles are not read"):
+        MaskReader(LABELS.shape).read(tmp_path / "a.npy")
+
+
+@pytest.mark.parametrize(
+    ("image", "name"),
+    [
+        (picture(16 + ONE * 219).convert("RGB"), "a.png"),
+        (picture(4096 + ONE * np.uint16(56064)), "a.png"),
+        (smooth(16 + ONE * 219), "a.png"),
+        (picture(16 + ONE * 219), "a.jpg"),
+    ],
+)
+def test_a_matte_in_video_range_is_one_object(image, name, tmp_path, caplog):
+    found = read(tmp_path, image, name)
+    assert ids_in(found) == [1] and iou(found > 0, ONE > 0) > 0.97 and not caplog.text
+
+
+def test_a_mask_with_no_background_names_the_flag_that_gives_it_one(tmp_path, caplog):
+    image = picture(90 + ONE * 100)
+    assert ids_in(read(tmp_path, image)) == [90, 190] and "--mask-kind binary" in caplog.text
+    assert np.array_equal(read(tmp_path, image, kind="binary"), ONE)
+
+
+def read_all(tmp_path, *images):
+    reader = MaskReader(LABELS.shape)
+    for n, image in enumerate(images):
+        image.save(tmp_path / f"{n}.png")
+    return [reader.read(tmp_path / f"{n}.png") for n in range(len(images))]
+
+
+@pytest.mark.parametrize("first", [PALETTE[2], (255, 255, 255), (9, 200, 200)])
+def test_a_colour_keeps_its_id_when_others_join_it(first, tmp_path):
+    alone, joined = np.uint8([[0] * 3, [0] * 3, [0] * 3, first]), np.uint8([*COLOURS[:3], first])
+    earlier, later = read_all(tmp_path, picture(alone[LABELS]), picture(joined[LABELS]))
+    assert np.array_equal(later * (LABELS == 3), earlier) and len(ids_in(later)) == 3
+
+
+def test_a_lone_white_object_may_be_corrected_in_red(tmp_path):
+    assert np.array_equal(read_all(tmp_path, picture(ONE * 255), picture(COLOURS[ONE]))[1], ONE)
+
+
+def test_palettes_that_swap_their_indices_get_a_warning(tmp_path, caplog):
+    swapped = np.uint8([0, 2, 1, 3])
+    read_all(tmp_path, indexed(LABELS, COLOURS), indexed(swapped[LABELS], COLOURS[swapped]))
+    assert "--mask-kind colours" in caplog.text

@@ -1,6 +1,8 @@
 import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from trt_vos import InputError
 from trt_vos.runtime.media.prompts.prompt_file import entries_in, read_json
@@ -52,3 +54,9 @@ def test_a_faulty_file_names_the_place(text, message, tmp_path):
     (tmp_path / "p.json").write_text(text)
     with pytest.raises(InputError, match=message):
         read_prompts(tmp_path / "p.json")
+
+
+@given(st.text("aeinoñéàøßœ€µ ", min_size=1, max_size=12))
+def test_any_western_name_keeps_its_letters(tmp_path, name):
+    (tmp_path / "p.json").write_bytes(FORMAT_1.replace("Zoë", f"é {name}").encode("cp1252"))
+    assert read_prompts(tmp_path / "p.json")[0].name == f"é {name}"

@@ -61,7 +61,8 @@ def test_each_form_gives_the_same_frames(name, tmp_path):
 )
 def test_any_size_and_length(count, height, width, tmp_path):
     frames = blocks(count, height, width)
-    path = write(tmp_path / "a.mp4", frames, pixels="yuv444p", options={"preset": "ultrafast"})
+    how = {"pixels": "yuv444p", "colour": (1, 1), "options": {"preset": "ultrafast"}}
+    path = write(tmp_path / "a.mp4", frames, **how)
     assert_reads_as(path, frames)
 
 
@@ -244,3 +245,21 @@ def test_a_viewer_gives_the_frames_that_tracking_reads_in_any_order(name, codec,
             viewer.frame(120)
     list(source.count_to(None))
     assert source.listed_count() == 120
+
+
+@pytest.mark.parametrize("matrix", [3, 8, 10, 14])
+def test_any_colour_matrix_decodes(matrix, tmp_path, caplog):
+    def prepare(stream):
+        stream.codec_context.colorspace = matrix
+
+    path = write(tmp_path / "a.mkv", blocks(2), prepare=prepare)
+    assert_reads_as(path, blocks(2), 40)
+    assert ("rare colour matrix" in caplog.text) == (matrix in (8, 14))
+
+
+def test_a_change_of_size_is_scaled_and_said(tmp_path):
+    parts = [write(tmp_path / f"{n}.h264", blocks(3, 48, n)).read_bytes() for n in (64, 96)]
+    (tmp_path / "a.h264").write_bytes(b"".join(parts))
+    source = open_source(tmp_path / "a.h264")
+    assert [x.rgb.shape for x in source.frames()] == [(48, 64, 3)] * 6
+    assert "from 64x48 to 96x48" in source.problem

@@ -15,7 +15,7 @@ from trt_vos.runtime.media.images import read_labels
 from trt_vos.runtime.media.sinks.details import Details, DetailsFile
 from trt_vos.runtime.media.sinks.layout import MASKS, MATTES
 from trt_vos.runtime.media.sources.contract import Source
-from trt_vos.runtime.media.sources.opening import open_source
+from trt_vos.runtime.media.sources.opening import is_on_disk, open_source
 
 _log = logging.getLogger(__name__)
 
@@ -86,16 +86,16 @@ class Finished:
                 f"{self.folder} is of a camera or stream, which cannot be read again; "
                 "pass a recording of it with --video and --accept-changed"
             )
-        present = [x for x in dict.fromkeys(places) if x.is_file() or x.is_dir()]
+        present = [x for x in dict.fromkeys(places) if is_on_disk(x)]
         if not present:
             raise InputError(
                 f"the source of {self.folder} is not at {places[0]}; pass --video with its place"
             )
         for path in present:
-            source = open_source(path)
+            source = open_source(path, reading=record.reading)
             if source.fingerprint == record.fingerprints.get("video"):
                 return source
-        source = open_source(present[0])
+        source = open_source(present[0], reading=record.reading)
         if source.size != (record.height, record.width):
             raise InputError(
                 f"{present[0]} is {source.size[1]}x{source.size[0]}, but {self.folder} is of a "

@@ -18,6 +18,7 @@ from trt_vos.runtime.labels import MOST_OBJECTS
 from trt_vos.runtime.marks import Mark
 from trt_vos.runtime.media.sinks.layout import Products
 from trt_vos.runtime.media.sources.contract import Source
+from trt_vos.runtime.media.sources.opening import is_on_disk
 from trt_vos.runtime.ranges import gaps
 
 _log = logging.getLogger(__name__)
@@ -34,7 +35,7 @@ def clip_of(folder: Path) -> Path:
     named = [Path(x) for x in said if x]
     near = [place / x.name for x in named for place in (folder, folder.absolute().parent)]
     for path in (*named, *near):
-        if path.is_file() or path.is_dir():
+        if is_on_disk(path):
             return path
     where = f"is not at {named[0]}" if named else "is not known"
     raise InputError(f"the clip of {folder} {where}; give the clip, with --out {folder}")

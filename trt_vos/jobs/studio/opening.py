@@ -9,13 +9,13 @@ from pathlib import Path
 from trt_vos.errors import InputError
 from trt_vos.jobs.fingerprints import Fingerprints
 from trt_vos.jobs.request import Request
-from trt_vos.jobs.result_folder import claim
+from trt_vos.jobs.result_folder import ResultFolder, claim
 from trt_vos.jobs.studio.earlier import document_in, read_document, with_options_of
 from trt_vos.jobs.studio.journal import Journal, read_notes
 from trt_vos.jobs.studio.stored import StoredMasks
 from trt_vos.runtime.engine import Engine, check_frame_size
 from trt_vos.runtime.media.sources.contract import Source
-from trt_vos.runtime.media.sources.opening import open_source
+from trt_vos.runtime.media.sources.opening import is_on_disk, open_source
 
 _log = logging.getLogger(__name__)
 
@@ -25,11 +25,12 @@ def opened(
     engine: Engine, clip: Path, out: Path, prompts: Path | None
 ) -> Iterator[tuple[Source, Request, StoredMasks, Journal]]:
     """`prompts` replace those of the folder, as an edit that can be undone."""
-    if not (clip.is_file() or clip.is_dir()):
+    if not is_on_disk(clip):
         raise InputError(
             f"{clip} is not a file or a folder; for a live stream, use `trt-vos serve`"
         )
-    with closing(open_source(clip)) as source:
+    earlier = ResultFolder(out).latest_record()
+    with closing(open_source(clip, reading=earlier.reading if earlier else None)) as source:
         check_frame_size(engine, *source.size)
         request = Request(str(clip), out)
         given = read_document(prompts, request, source) if prompts else None
@@ -41,7 +42,9 @@ def opened(
             if made_of and made_of != source.fingerprint:
                 raise InputError(f"{out} is the result of another clip; choose another --out")
             request, stored = with_options_of(record, request), StoredMasks(folder, source)
-            if record and (change := Fingerprints(engine, request, source).change_since(record)):
+            if record and (
+                change := Fingerprints(engine, request, source, record).change_since(record)
+            ):
                 _log.warning(
                     "the %s changed since %s was tracked, so its masks are out of date", change, out
                 )

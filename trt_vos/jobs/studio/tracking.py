@@ -64,8 +64,10 @@ class Tracking:
 
     def _ready_walker(self) -> Walker:
         if self._walker is None:
-            fingerprints = Fingerprints(self._core.engine, self._request, self._source)
-            snapshots = Snapshots(self._folder.snapshots, fingerprints.of_snapshots)
+            fingerprints = Fingerprints(
+                self._core.engine, self._request, self._source, self._stored.record
+            )
+            snapshots = Snapshots(self._folder.snapshots, fingerprints.by_kind["snapshots"])
             if self._stored.record is None:  # they may be another back end's
                 snapshots.clear()
             self._walker = Walker(

@@ -1,0 +1,19 @@
+"""How a clip's files become frames. A run keeps the reading that it began with."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Reading:
+    rules: int = 2
+    levels: tuple[float, float] | None = None  # black and white, where frames are deep
+
+    @property
+    def is_first(self) -> bool:
+        """The first release took a file's first stream or picture, all sequences in a folder,
+        BT.601 for any untagged video, and the top 8 bits of deep frames.
+        """
+        return self.rules == 1
+
+
+FIRST_READING = Reading(rules=1)
