@@ -64,11 +64,11 @@ def of_page(page: Any, path: Path) -> Deep | None:
 
 
 def of_picture(picture: av.VideoFrame) -> Deep:
-    """Grey and float values stay as they are, and other colours get 16 bits."""
+    """Grey and float values stay as they are, and other colours get 8 or 16 bits."""
     form, bits = picture.format, picture.format.components[0].bits
     is_float = f"f{bits}" in form.name
     if not (is_float or (form.name.startswith("gray") and bits > 8)):
-        return Deep(picture.to_ndarray(format="rgb48le"))
+        return Deep(picture.to_ndarray(format="rgb48le" if bits > 8 else "rgb24"))
     kind = np.dtype(f"{'>' if form.is_big_endian else '<'}{f'f{bits // 8}' if is_float else 'u2'}")
     each = len(form.components) // len(picture.planes)
     planes = []
@@ -81,7 +81,7 @@ def of_picture(picture: av.VideoFrame) -> Deep:
 
 
 def read_deep(path: Path) -> Deep | None:
-    """A file's first picture, or None if it has 8 bits and Pillow reads it."""
+    """A file's first picture, or None if it is for Pillow to read."""
     header = _header(path)
     if header.startswith(_TIFF_STARTS):
         with open_tiff(path) as tiff:

@@ -21,6 +21,7 @@ FIRST_SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".tif", ".tiff", ".w
 FIRST_SUFFIXES |= {".avif", ".ppm", ".pgm", ".tga"}  # those that the first release read
 FFMPEG_SUFFIXES = {".exr", ".dpx", ".hdr", ".pfm", ".phm", ".pam", ".sgi", ".jls", ".fits", ".ras"}
 FFMPEG_SUFFIXES |= {".jp2", ".j2k", ".j2c", ".pcx", ".qoi", ".psd", ".dds", ".xwd", ".pbm", ".pnm"}
+FFMPEG_SUFFIXES |= {".jpf", ".jpx", ".pgx", ".fit", ".fts", ".sun", ".xbm", ".xpm", ".wbmp"}
 _HEIF_SUFFIXES = {".heic", ".heif", ".hif"}
 SUFFIXES = FIRST_SUFFIXES | FFMPEG_SUFFIXES | _HEIF_SUFFIXES | {".apng", ".jpe", ".mpo"}
 pi_heif.register_heif_opener()  # FFmpeg would give one tile of a phone's picture

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -120,6 +121,21 @@ def test_coco_lists_the_files_in_order(name, files, case):
     assert [
         x["file_name"] for x in json.loads(Path("out/coco.json").read_text())["images"]
     ] == files
+
+
+def test_stacks_are_clips_in_a_batch_and_get_a_warning_as_frames_or_masks(infer, cli, colours):
+    CASES["multi_page_tiff"](Path())
+    Path("clips").mkdir()
+    for name in "ab":
+        shutil.copy("stack.tif", f"clips/{name}.tif")
+        shutil.copy("disc.png", f"clips/{name}.png")
+    cli("batch", "clips", "--engine", colours, "--out", "all")
+    assert [len(masks_in(f"all/{name}")) for name in "ab"] == [6, 6]
+    for name in "ab":
+        Path(f"clips/{name}.png").unlink()
+    Image.open("disc.png").save("masks.tif", save_all=True, append_images=[Image.open("disc.png")])
+    infer("clips", "--mask", "masks.tif")
+    assert "each file gives its first" in cli.err and "only its first is read" in cli.err
 
 
 def test_a_plate_number_names_its_frame(case):

@@ -5,6 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,10 +16,12 @@ from trt_vos.runtime.media.images import image_files, in_natural_order
 from trt_vos.runtime.media.prompts.label_files import label_files_in
 from trt_vos.runtime.media.prompts.yolo import holds_labels
 from trt_vos.runtime.media.sinks.layout import FOUND, PREVIEW
+from trt_vos.runtime.media.sources.stack import pages_in
 from trt_vos.storage import read_text
 
 _VIDEOS = {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".gif", ".mpg", ".mpeg", ".ts", ".mts"}
 _VIDEOS |= {".m2ts", ".mxf", ".wmv", ".flv", ".3gp", ".ogv"}
+_STACKS = {".tif", ".tiff", ".webp", ".apng"}  # these may also be one picture, such as a mask
 _MOST_BYTES = 64 << 20
 _COLUMNS = ("video", "mask", "prompts", "name", "frame", "start", "end")
 _ALIASES = {"clip": "video", "path": "video", "file": "video", "masks": "mask", "prompt": "prompts"}
@@ -70,6 +73,9 @@ def _from_folder(folder: Path, template: Request) -> Clips:
             # With `--out` at the clips' own folder, results lie beside frames, or by themselves.
             has_frames = any(x.name not in (FOUND, PREVIEW) for x in image_files(path))
             return has_frames and not path.name.endswith("-masks")
+        if path.suffix.lower() in _STACKS:
+            with suppress(InputError):
+                return len(pages_in(path)) > 1
         return path.suffix.lower() in _VIDEOS
 
     stems = {x: x.name if x.is_dir() else x.stem for x in _visible(folder) if is_clip(x)}

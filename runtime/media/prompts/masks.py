@@ -15,6 +15,7 @@ from trt_vos.runtime.media.images import PALETTE, open_image
 from trt_vos.runtime.media.prompts import mask_rules as rules
 from trt_vos.runtime.media.prompts.arrays import ARRAY_SUFFIX, read_array
 from trt_vos.runtime.media.sources.contract import Source
+from trt_vos.runtime.media.sources.stack import pages_in
 
 _log = logging.getLogger(__name__)
 KINDS = ("auto", "labels", "binary", "colours")
@@ -118,6 +119,10 @@ class MaskReader:
             labels = self._labels(path)
         except rules.Unclear as error:
             raise InputError(f"the mask {path} {error}") from None
+        if path.suffix.lower() != ARRAY_SUFFIX and len(pages_in(path)) > 1:
+            self._warn(
+                path, "has several frames, and only its first is read; give a folder of masks"
+            )
         labels = self.fit(labels == 0 if self._inverts else labels, path)
         if 0 < labels.min() < labels.max():
             self._warn(

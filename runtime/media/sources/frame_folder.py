@@ -6,6 +6,8 @@ import zlib
 from collections.abc import Generator, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from trt_vos.runtime.labels import rgb_of
 from trt_vos.runtime.media.deep import read_deep
 from trt_vos.runtime.media.images import last_number, open_image
@@ -26,8 +28,10 @@ class FrameFolder(Stills):
         for path in (self.paths[index] for index in indices):
             if self.reading.is_first:
                 yield rgb_of(open_image(path))
+            elif deep := read_deep(path):
+                yield np.ascontiguousarray(deep.values) if deep.values.dtype == np.uint8 else deep
             else:
-                yield read_deep(path) or still_of(open_image(path))
+                yield still_of(open_image(path))
 
     def name_of(self, index: int) -> str:
         return self.paths[index].stem

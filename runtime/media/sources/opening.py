@@ -1,5 +1,6 @@
 """Chooses the kind of source for what a user names as a clip."""
 
+import logging
 import os
 import re
 import sys
@@ -24,6 +25,7 @@ from trt_vos.runtime.media.sources.sequence import PictureSequence, frames_of
 from trt_vos.runtime.media.sources.stack import Stack, pages_in
 from trt_vos.runtime.media.sources.video import Video
 
+_log = logging.getLogger(__name__)
 Clip = str | os.PathLike[str] | Iterable[Picture]
 
 
@@ -40,9 +42,16 @@ def _camera(name: str) -> LiveVideo:
     return LiveVideo(name, url, driver)
 
 
-def _image_file(path: Path, reading: Reading | None) -> Source:
-    pages = [0] if reading and reading.is_first else pages_in(path)
-    return FrameFolder([path], reading) if pages == [0] else Stack(path, pages, reading)
+def _images(paths: list[Path], reading: Reading | None) -> Source:
+    pages = [0] if reading and reading.is_first else pages_in(paths[0])
+    if len(paths) == 1 and pages != [0]:
+        return Stack(paths[0], pages, reading)
+    if len(pages) > 1:
+        _log.warning(
+            "%s has %d frames, but in a folder each file gives its first; pass one file for all",
+            *(paths[0], len(pages)),
+        )
+    return FrameFolder(paths, reading)
 
 
 def is_on_disk(path: Path) -> bool:
@@ -53,10 +62,10 @@ def is_on_disk(path: Path) -> bool:
 def _named(name: str, gpu: int | None, reading: Reading | None) -> Source:
     path, is_first = Path(name), reading is not None and reading.is_first
     if path.is_dir():
-        return FrameFolder((first_release_files if is_first else frame_files)(path), reading)
+        return _images((first_release_files if is_first else frame_files)(path), reading)
     if path.is_file():
         is_image = path.suffix.lower() in (FIRST_SUFFIXES if is_first else SUFFIXES) - {".gif"}
-        return _image_file(path, reading) if is_image else Video(name, gpu, reading)
+        return _images([path], reading) if is_image else Video(name, gpu, reading)
     if path.exists():
         is_camera = name.startswith("/dev/video")
         return LiveVideo(name, name, "v4l2") if is_camera else LiveVideo(name, f"file:{name}")
@@ -65,7 +74,7 @@ def _named(name: str, gpu: int | None, reading: Reading | None) -> Source:
     if name == "-" or "://" in name:
         return LiveVideo(without_password(name), "pipe:0" if name == "-" else name)
     if is_pattern(path):
-        return FrameFolder(files_matching(path), reading)
+        return _images(files_matching(path), reading)
     raise InputError(f"the video {name} does not exist")
 
 
