@@ -15,16 +15,15 @@ _NO_MEMORY = re.compile(
 
 def explained(error: Exception, retry: str = "run it again") -> TrtVosError:
     """`retry` says what to do once there is room on the disk or in memory."""
-    is_raw = not isinstance(error, InputError)  # those quote the user's own words
-    if isinstance(error, MemoryError) or (is_raw and _NO_MEMORY.search(str(error))):
-        return TrtVosError(
-            "out of memory; close other programs, mark fewer objects, or build with a smaller "
-            f"--size, and {retry}"
-        )
     if isinstance(error, TrtVosError):
         return error
     if isinstance(error, CudaError):
         return TrtVosError(str(error))
+    if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):
+        return TrtVosError(
+            "out of memory; close other programs, mark fewer objects, or build with a smaller "
+            f"--size, and {retry}"
+        )
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return TrtVosError(f"the disk is full; free some space and {retry}")
     if isinstance(error, OSError) and error.filename:
