@@ -66,10 +66,21 @@ timeline.addEventListener(
   { passive: false },
 );
 
+let revealed = state.selected;
+
+function revealSelectedLane() {
+  const place = state.project?.objects.findIndex(({ id }) => id === state.selected) ?? -1;
+  if (place < 0 || revealed === state.selected) return;
+  revealed = state.selected;
+  const least = (place + 1) * LANE + strip.clientHeight - timeline.clientHeight;
+  timeline.scrollTop = Math.min(place * LANE, Math.max(least, timeline.scrollTop));
+}
+
 const redraw = onNextPaint(() => {
   if (!state.project) return;
   drawLanes(state.project); // first, since it may bring a scroll bar
   drawStrip(state.project);
+  revealSelectedLane();
 });
 let followed = state.frame;
 
