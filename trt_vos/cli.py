@@ -31,9 +31,8 @@ _COMMANDS = {
     "doctor": ("check the GPU, the driver and the installed packages", None),
 }
 _INTERRUPTED = 130
-_MOST_ARGUMENTS = (
-    33_000  # all the clicks that a frame can take; argparse's time grows as their square
-)
+# All the clicks that a frame can take. argparse's time grows as the square of their number.
+_MOST_ARGUMENTS = 33_000
 
 
 class _Parser(argparse.ArgumentParser):

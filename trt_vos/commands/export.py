@@ -9,7 +9,7 @@ from trt_vos.commands import options as shared
 from trt_vos.commands.printing import print_json
 from trt_vos.commands.signals import interrupting_on_sigterm
 from trt_vos.errors import InputError
-from trt_vos.jobs.delivery.job import FORMATS, Delivery
+from trt_vos.jobs.delivery.job import FORMATS, Delivery, default_name
 from trt_vos.jobs.delivery.mattes import VIDEOS
 from trt_vos.jobs.delivery.order import Order, exact_rate
 from trt_vos.progress import progress_bar
@@ -68,12 +68,10 @@ def run(options: argparse.Namespace) -> int:
     for flag, formats in _FORMATS_OF.items():
         if getattr(options, flag) and options.to not in formats:
             raise InputError(f"--{flag} is for --to {', '.join(formats)}, not for {options.to}")
-    ending = VIDEOS[options.to].endings[0] if options.to in VIDEOS else ""
-    title = options.result.resolve().name.removesuffix("-vos")
     order = Order(
         result=options.result,
         format=options.to,
-        out=options.out or Path(f"{title}-{options.to}{ending}"),
+        out=options.out or Path(default_name(options.result, options.to)),
         objects=[word for words in options.objects or () for word in words],
         classes=[word for words in options.classes or () for word in words],
         video=options.video,

@@ -188,9 +188,7 @@ def run(options: argparse.Namespace) -> int:
         latest=options.latest,
         **shared.tracking(options),
     )
-    engine = Engine(
-        options.engine, options.backend, device=options.device, cuda_graphs=options.cuda_graphs
-    )
+    engine = shared.loaded_engine(options)
     if options.preview is not None:
         _preview(engine, request, options)
         return 0

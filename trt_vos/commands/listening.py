@@ -44,9 +44,7 @@ def hosting(options: argparse.Namespace) -> Iterator[tuple[Host, Engine]]:
     with suppress(KeyboardInterrupt), closing(host), interrupting_on_sigterm():
         if not host.access.is_local:
             _log.warning("other machines can connect, and nothing is encrypted; prefer a tunnel")
-        engine = Engine(
-            options.engine, options.backend, device=options.device, cuda_graphs=options.cuda_graphs
-        )
+        engine = shared.loaded_engine(options)
         _log.info("%s", engine.description)
         yield host, engine
 

@@ -11,6 +11,7 @@ from trt_vos.engines.manifest import FILE_NAME
 from trt_vos.errors import InputError
 from trt_vos.runtime.backends.choice import BACKENDS
 from trt_vos.runtime.detector import LEAST_SCORE
+from trt_vos.runtime.engine import Engine
 from trt_vos.runtime.media.prompts.masks import KINDS
 from trt_vos.runtime.media.sinks.layout import Products
 from trt_vos.runtime.search import EVERY
@@ -77,6 +78,13 @@ def add_device(parser: argparse.ArgumentParser) -> None:
 def add_backend(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--backend", choices=BACKENDS, default="auto")
     add_device(parser)
+
+
+def loaded_engine(options: argparse.Namespace) -> Engine:
+    """The one that `add_engine` and `add_backend` name."""
+    return Engine(
+        options.engine, options.backend, device=options.device, cuda_graphs=options.cuda_graphs
+    )
 
 
 def add_sample(parser: argparse.ArgumentParser) -> None:

@@ -55,15 +55,14 @@ class Fingerprints:
         """Whether the clip differs at most in frames that an unfinished run has yet to track."""
         if earlier.status == "complete" or earlier.progress is None:
             return False
+        if (earlier.height, earlier.width) != self._source.size:
+            return False
         done = range(earlier.progress.low, earlier.progress.high)
-        is_same_size = (earlier.height, earlier.width) == self._source.size
-        return is_same_size and earlier.fingerprints.get(
-            DONE_FRAMES
-        ) == self._source.fingerprint_of(done)
+        return earlier.fingerprints.get(DONE_FRAMES) == self._source.fingerprint_of(done)
 
     def change_since(self, earlier: Record) -> str | None:
         """The name of the first thing that differs."""
         theirs = {kind: self.by_kind[kind] for kind in _ADDED_LATER} | earlier.fingerprints
-        if self._is_mended(earlier):
+        if theirs.get("video") != self.by_kind["video"] and self._is_mended(earlier):
             theirs["video"] = self.by_kind["video"]
         return next((_NAMES[x] for x in _NAMES if theirs.get(x) != self.by_kind[x]), None)

@@ -6,7 +6,7 @@ from trt_vos.errors import InputError
 from trt_vos.jobs.fingerprints import Fingerprints
 from trt_vos.jobs.record import Record
 from trt_vos.jobs.request import Request
-from trt_vos.jobs.result_folder import ResultFolder
+from trt_vos.jobs.result_folder import ResultFolder, latest_record
 from trt_vos.jobs.schedule import Schedule
 from trt_vos.runtime.engine import Engine, check_frame_size, check_takes_clicks
 from trt_vos.runtime.media.sinks.layout import Layout
@@ -25,7 +25,7 @@ class Inputs:
         if request.detect is not None:
             classes = known_classes(engine.manifest, request.detect)
             self.search = Search(classes, request.detect_every, request.detect_score)
-        earlier = ResultFolder(request.out).latest_record() if request.goes_on else None
+        earlier = latest_record(request.out) if request.goes_on else None
         reading = earlier.reading if earlier else None
         self.source = source = source or open_source(request.video, engine.gpu, reading)
         try:

@@ -19,6 +19,7 @@ from trt_vos.runtime.media.images import as_png
 from trt_vos.runtime.media.sinks.grid import with_grid
 from trt_vos.runtime.media.sinks.layout import PREVIEW
 from trt_vos.runtime.media.sinks.painting import Painter
+from trt_vos.runtime.media.sources.positions import position
 from trt_vos.runtime.result import FrameResult
 from trt_vos.runtime.walker import Walker
 
@@ -31,7 +32,7 @@ def write_preview(engine: Engine, request: Request, frame: str | None) -> tuple[
     source, schedule = inputs.source, inputs.schedule
     with closing(source):
         frame = frame or request.frame
-        index = schedule.position(frame, "--preview") if frame else schedule.anchor
+        index = position(source, frame, "--preview") if frame else schedule.anchor
         if not schedule.covers(index):
             raise InputError(f"--preview {frame} is not between --start and --end")
         with claim(request.out) as folder:

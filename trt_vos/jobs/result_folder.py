@@ -17,6 +17,7 @@ from trt_vos.runtime.snapshots import Snapshots
 from trt_vos.storage import write_text
 
 MARKS = f"{PRIVATE}/prompts.json"  # what the latest run was given, for the studio
+_NEXT = f"{PRIVATE}/next"  # where `--overwrite` tracks
 
 
 class Busy(InputError):
@@ -27,18 +28,11 @@ class ResultFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.files = path, OwnedFiles(path)
         self.snapshots = path / PRIVATE / "snapshots"
-        self._next = path / PRIVATE / "next"  # where `--overwrite` tracks
+        self._next = path / _NEXT
 
     def record(self) -> Record | None:
         with explaining_damage(self.path / RUN, "pass --overwrite to start again"):
             return read_record(self.path)
-
-    def latest_record(self) -> Record | None:
-        """That of an unfinished `--overwrite`, or else its own. It needs no lock."""
-        replacement = first_release.replacement_in(self.path) or self._next
-        with suppress(Damaged):  # `claim` explains it
-            return read_record(replacement) or read_record(self.path)
-        return None
 
     def keep_marks(self, prompts: str) -> None:
         (self.path / PRIVATE).mkdir(exist_ok=True)
@@ -171,6 +165,13 @@ class ResultFolder:
             for path in (self.path / folder).glob(pattern):
                 if is_written(path.stem):
                     self.files.check_free(f"{folder}/{path.name}")
+
+
+def latest_record(out: Path) -> Record | None:
+    """That of an unfinished `--overwrite`, or else the folder's own. It needs no lock."""
+    with suppress(Damaged):  # `claim` explains it
+        return read_record(first_release.replacement_in(out) or out / _NEXT) or read_record(out)
+    return None
 
 
 def _is_foreign_json(path: Path) -> bool:

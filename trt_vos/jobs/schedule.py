@@ -12,7 +12,7 @@ from trt_vos.errors import InputError
 from trt_vos.jobs import mask_files
 from trt_vos.jobs.given import Given, MarkReader, MaskFile
 from trt_vos.jobs.request import Request
-from trt_vos.runtime.marks import Mark, Marks, Prompt, marks_of
+from trt_vos.runtime.marks import Mark, Marks, marks_of
 from trt_vos.runtime.media.prompts.label_files import read_any_prompts
 from trt_vos.runtime.media.prompts.prompt_file import Entry
 from trt_vos.runtime.media.prompts.writing import mark_entries, prompts_text
@@ -33,8 +33,8 @@ class Schedule:
             request = replace(request, mask=None, prompts_file=request.mask)
         self._request, self._source = request, source
         self._reader = MarkReader(request, source)
-        self.start = self.position(request.start, "--start") if request.start else 0
-        self.end = self.position(request.end, "--end", may_exceed=True) if request.end else None
+        self.start = position(source, request.start, "--start") if request.start else 0
+        self.end = position(source, request.end, "--end", may_exceed=True) if request.end else None
         if self.end is not None and self.end < self.start:
             raise InputError(f"--end {request.end} comes before --start {request.start}")
         self.names: dict[int, str] = {}
@@ -43,7 +43,7 @@ class Schedule:
         self.paths = [request.prompts_file] if request.prompts_file else []  # all that are read
         self._given: dict[int, Given] = defaultdict(Given)
 
-        chosen = self.position(request.frame, "--frame") if request.frame else self.start
+        chosen = position(source, request.frame, "--frame") if request.frame else self.start
         self._add_masks(chosen)
         if request.prompts:
             self._given[chosen].prompts += request.prompts
@@ -78,9 +78,6 @@ class Schedule:
     def covers(self, index: int) -> bool:
         return self.start <= index and (self.end is None or index <= self.end)
 
-    def position(self, frame: str | int, what: str, *, may_exceed: bool = False) -> int:
-        return position(self._source, frame, what, may_exceed=may_exceed)
-
     def _add_masks(self, chosen: int) -> None:
         request = self._request
         found = mask_files.one_for_each_object(request.object_masks, chosen)
@@ -91,11 +88,13 @@ class Schedule:
 
     def _warn_of_files_for_objects(self) -> None:
         """Files such as obj_1.png and obj_2.png look like frames with one object that leaps."""
-        stems = [file.path.stem for given in self._given.values() for file in given.masks]
-        regions = [x.mask for marks in self.marks.values() for x in marks if x.mask]
-        is_leaping = any(a.shared_area(b) < min(a.area, b.area) / 10 for a, b in pairwise(regions))
-        is_numbered = self._request.mask and all(self._source.index_of(x) is None for x in stems)
-        if is_numbered and is_leaping and len(self.first_marks) == 1:
+        if not self._request.mask or len(self.first_marks) != 1:
+            return
+        stems = (file.path.stem for given in self._given.values() for file in given.masks)
+        if any(self._source.index_of(x) is not None for x in stems):
+            return
+        regions = (x.mask for marks in self.marks.values() for x in marks if x.mask)
+        if any(a.shared_area(b) < min(a.area, b.area) / 10 for a, b in pairwise(regions)):
             _log.warning(
                 "%s is read as one object on the frames that its files' numbers name; %s",
                 *(self._request.mask, mask_files.PER_OBJECT),
@@ -103,7 +102,9 @@ class Schedule:
 
     def _add_entry(self, entry: Entry, chosen: int) -> None:
         where = str(self._request.prompts_file)
-        given = self._given[chosen if entry.frame is None else self.position(entry.frame, where)]
+        given = self._given[
+            chosen if entry.frame is None else position(self._source, entry.frame, where)
+        ]
         if entry.mask:
             given.masks.append(MaskFile(Path(entry.mask), entry.id, entry.correction))
         if entry.id is None:
@@ -122,9 +123,8 @@ class Schedule:
             given.removed.append(entry.id)
         if entry.correction:
             given.corrected.add(entry.id)
-        if entry.has_clicks or entry.absent:
-            clicks = entry.points, entry.negative_points, entry.box
-            given.prompts.append(Prompt(entry.id, *clicks, entry.absent))
+        if prompt := entry.prompt:
+            given.prompts.append(prompt)
 
     def _drop_outside(self) -> None:
         outside = [index for index in self._given if not self.covers(index)]

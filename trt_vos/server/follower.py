@@ -8,7 +8,7 @@ import numpy as np
 from trt_vos.errors import InputError
 from trt_vos.runtime.core import Core
 from trt_vos.runtime.engine import Engine
-from trt_vos.runtime.marks import Mark, Marks, Prompt, checked, in_order
+from trt_vos.runtime.marks import Mark, Marks, checked, in_order
 from trt_vos.runtime.masks import Masks
 from trt_vos.runtime.media.prompts.prompt_file import Entry
 from trt_vos.runtime.media.prompts.shapes import filled
@@ -33,8 +33,7 @@ def _marks(entries: Sequence[Entry], size: tuple[int, int]) -> Marks:
         mark = marks.get(entry.id, Mark(entry.id))
         if entry.polygons or entry.rle:
             mark = mark.followed_by(Mark(entry.id, mask=_drawn(entry, size)))
-        if entry.has_clicks or entry.absent:
-            prompt = Prompt(entry.id, entry.points, entry.negative_points, entry.box, entry.absent)
+        if prompt := entry.prompt:
             mark = mark.followed_by(checked(prompt, size))
         if entry.remove:
             mark = Mark(entry.id, removes=True)

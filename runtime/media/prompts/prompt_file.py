@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from trt_vos.errors import InputError
 from trt_vos.runtime.labels import MAX_ID
+from trt_vos.runtime.marks import Prompt
 from trt_vos.runtime.media.prompts.shapes import Polygon, RunLengths
 from trt_vos.storage import read_text
 
@@ -43,6 +44,13 @@ class Entry(BaseModel):
     @property
     def has_mask(self) -> bool:
         return bool(self.mask or self.polygons or self.rle)
+
+    @property
+    def prompt(self) -> Prompt | None:
+        """Its clicks and box, or its `absent`."""
+        if self.id is None or not (self.has_clicks or self.absent):
+            return None
+        return Prompt(self.id, self.points, self.negative_points, self.box, self.absent)
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:

@@ -42,7 +42,7 @@ class Contents:
 SampleWriter = Callable[[Sample], None]
 
 
-def as_jpeg(rgb: np.ndarray) -> bytes:
+def as_jpeg(rgb: np.ndarray, quality: int = 95) -> bytes:
     encoded = io.BytesIO()
-    Image.fromarray(rgb).save(encoded, "JPEG", quality=95, subsampling=0)
+    Image.fromarray(rgb).save(encoded, "JPEG", quality=quality, subsampling=0)
     return encoded.getvalue()

@@ -1,6 +1,7 @@
 """One export, from an order to its file or folder."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from trt_vos.errors import InputError
 from trt_vos.jobs.delivery import destination
@@ -12,6 +13,12 @@ from trt_vos.runtime.media.deliverables.data_sets import DATA_SETS
 from trt_vos.runtime.media.sinks.samples import Identity
 
 FORMATS = (*VIDEOS, "exr", *DATA_SETS)
+
+
+def default_name(result: Path, kind: str) -> str:
+    """Of a result's export in a format."""
+    ending = VIDEOS[kind].endings[0] if kind in VIDEOS else ""
+    return f"{result.resolve().name.removesuffix('-vos')}-{kind}{ending}"
 
 
 def _is_meant(words: Sequence[str], *names: object) -> bool:

@@ -6,8 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from trt_vos.jobs.delivery.job import FORMATS, Delivery
-from trt_vos.jobs.delivery.mattes import VIDEOS
+from trt_vos.jobs.delivery.job import FORMATS, Delivery, default_name
 from trt_vos.jobs.delivery.order import Order, exact_rate
 from trt_vos.jobs.studio.worker import Job
 from trt_vos.runtime.media.deliverables.edges import Edges
@@ -30,8 +29,7 @@ class Export(BaseModel):
 
 
 def export_path(result: Path, kind: str) -> Path:
-    title = result.resolve().name.removesuffix("-vos")
-    return result / _FOLDER / f"{title}-{kind}{VIDEOS[kind].endings[0] if kind in VIDEOS else ''}"
+    return result / _FOLDER / default_name(result, kind)
 
 
 def deliver(result: Path, clip: Path, export: Export, job: Job) -> None:

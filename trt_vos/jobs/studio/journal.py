@@ -101,9 +101,9 @@ class Journal:
     def _spare_foreign_prompts(self, content: bytes) -> None:
         path = self._folder / PROMPTS
         found = path.read_bytes() if path.exists() else content
-        if (
-            found not in (content, self._text(self.document))
-            and zlib.crc32(found) != self._checksum
+        if zlib.crc32(found) != self._checksum and found not in (
+            content,
+            self._text(self.document),
         ):
             names = (path.with_stem(f"prompts-earlier-{number}") for number in count(1))
             _write(copy := next(x for x in names if not x.exists()), found)

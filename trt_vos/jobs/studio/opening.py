@@ -9,7 +9,7 @@ from pathlib import Path
 from trt_vos.errors import InputError
 from trt_vos.jobs.fingerprints import Fingerprints
 from trt_vos.jobs.request import Request
-from trt_vos.jobs.result_folder import ResultFolder, claim
+from trt_vos.jobs.result_folder import claim, latest_record
 from trt_vos.jobs.studio.earlier import document_in, read_document, with_options_of
 from trt_vos.jobs.studio.journal import Journal, read_notes
 from trt_vos.jobs.studio.stored import StoredMasks
@@ -29,7 +29,7 @@ def opened(
         raise InputError(
             f"{clip} is not a file or a folder; for a live stream, use `trt-vos serve`"
         )
-    earlier = ResultFolder(out).latest_record()
+    earlier = latest_record(out)
     with closing(open_source(clip, reading=earlier.reading if earlier else None)) as source:
         check_frame_size(engine, *source.size)
         request = Request(str(clip), out)

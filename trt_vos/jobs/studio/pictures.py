@@ -1,21 +1,23 @@
 """The clip's frames for the page: pictures, thumbnails, and how many there are."""
 
-import io
 import threading
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
+import numpy as np
 from cachetools import LRUCache
 from PIL import Image
 
 from trt_vos.errors import InputError
+from trt_vos.runtime.media.sinks.samples import as_jpeg
 from trt_vos.runtime.media.sources.contract import Frame, Source
 from trt_vos.runtime.media.sources.viewing import Viewer
 
 _KEPT_BYTES, _KEPT_FRAMES = 256 << 20, 4
 _THUMBNAIL = (192, 96)
+_QUALITY = 92
 _REST_SECONDS = 1.0
 
 
@@ -23,12 +25,6 @@ _REST_SECONDS = 1.0
 class Picture:
     jpeg: bytes
     time: float
-
-
-def _as_jpeg(image: Image.Image) -> bytes:
-    encoded = io.BytesIO()
-    image.save(encoded, "JPEG", quality=92, subsampling=0)  # full colour, for edges at high zoom
-    return encoded.getvalue()
 
 
 class Pictures:
@@ -69,7 +65,7 @@ class Pictures:
         return index in self._pictures
 
     def keep(self, frame: Frame) -> Picture:
-        picture = Picture(_as_jpeg(Image.fromarray(frame.rgb)), float(frame.time))
+        picture = Picture(as_jpeg(frame.rgb, _QUALITY), float(frame.time))
         with self._keeping:
             self._pictures[frame.index] = picture
         return picture
@@ -92,7 +88,7 @@ class Pictures:
             frame = self._browser.frame(keyframe if index - keyframe <= slack else index)
         image = Image.fromarray(frame.rgb)
         image.thumbnail(_THUMBNAIL)
-        return _as_jpeg(image)
+        return as_jpeg(np.asarray(image), _QUALITY)
 
     def close(self) -> None:
         self._is_closed = True

@@ -100,7 +100,10 @@ class Project:
         """Replace a draft with the exact masks, if tracking has come as far as the frame."""
         document = self.document
         before, done = document.route.before(index), self._stored.ledger(document).done
-        is_exact = self.previews.shown(document, index)[0] in ("tracked", "marked")
+        if before is None or before not in done:
+            return
+        if self.previews.shown(document, index)[0] in ("tracked", "marked"):
+            return
 
         def settle(job: Job) -> None:
             job.stop.wait(_DRAFT_SECONDS)
@@ -109,7 +112,7 @@ class Project:
             self._note_masks()
 
         with self._starting:
-            if not (is_exact or self._worker.is_busy) and before is not None and before in done:
+            if not self._worker.is_busy:
                 self._worker.start(settle, is_asked=False)
 
     def prepare(self, index: int) -> None:

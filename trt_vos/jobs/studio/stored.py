@@ -2,6 +2,8 @@
 
 import threading
 
+import numpy as np
+
 from trt_vos.jobs.ledger import Ledger
 from trt_vos.jobs.record import Record
 from trt_vos.jobs.result_folder import ResultFolder
@@ -39,11 +41,13 @@ class StoredMasks:
             ledger.take_over(self.record, document.start, document.end)
         return ledger
 
-    def regions(self, index: int) -> Regions | None:
+    def labels(self, index: int) -> np.ndarray | None:
         path = self.folder.path / MASKS / f"{self._source.name_of(index)}.png"
-        if not path.exists():
+        return read_labels(path, self._source.size) if path.exists() else None
+
+    def regions(self, index: int) -> Regions | None:
+        if (labels := self.labels(index)) is None:
             return None
-        labels = read_labels(path, self._source.size)
         with self._reading_details:
             details = self._details.read(index) or Details()
         ids = sorted({*ids_in(labels), *details.covered})

@@ -8,8 +8,6 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Literal
 
-import numpy as np
-
 from trt_vos.jobs import first_release
 from trt_vos.jobs.filling import Filling
 from trt_vos.jobs.fingerprints import Fingerprints
@@ -112,9 +110,9 @@ class Tracking:
                 job.check()
         return walker.preview(document.route, frame)
 
-    def _filling(self, inputs: Inputs, document: Document) -> Filling:
+    def _filling(self, inputs: Inputs, document: Document, ledger: Ledger) -> Filling:
         self._folder.files.reload()
-        ledger, layout = self._stored.ledger(document), inputs.layout(sorted(document.first_frames))
+        layout = inputs.layout(sorted(document.first_frames))
         filling = Filling(inputs, document.route, ledger, self._folder.files, layout, lambda: True)
         if earlier := self._stored.record:
             compared = ledger.done[1:]  # with the frame before them
@@ -125,11 +123,7 @@ class Tracking:
     def _compare_from(self, index: int, filling: Filling) -> None:
         """Doubts about a leg's first frame come from the frame next to it."""
         filling.doubts.start_afresh()
-        if index in filling.ledger.done:
-            labels = np.zeros(self._source.size, np.uint16)
-            regions = self._stored.regions(index) or {}
-            for object_id in sorted(regions, key=lambda x: -regions[x].area):
-                regions[object_id].paint(labels, object_id)
+        if index in filling.ledger.done and (labels := self._stored.labels(index)) is not None:
             filling.doubts.see(self._source.frame_at(index), labels)
 
     def _leg(
@@ -167,7 +161,7 @@ class Tracking:
         if not (ahead or behind) and (ledger.length or document.end is not None):
             return
         inputs = Inputs(self._core.engine, self._request_for(document), self._source)
-        filling = self._filling(inputs, document)
+        filling = self._filling(inputs, document, ledger)
         steps = {"both": (1, -1), "forward": (1,), "backward": (-1,)}[direction]
         self._read_up_to(ledger.done.stop if ahead and 1 in steps else document.route.origin, job)
         job.begin("tracking", ahead * (1 in steps) + behind * (-1 in steps))

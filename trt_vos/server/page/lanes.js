@@ -55,8 +55,9 @@ function drawBars(context, project, lane) {
   bars(project.tracked, lane.colour);
   bars(lane.absent, EMPTY);
   bars(lane.absent, lane.colour, 2);
-  bars(doubtsOf(project, lane), "#16191f", BAR + 6, 5);
-  bars(doubtsOf(project, lane), "#fbbf24", BAR + 4, 4);
+  const doubts = doubtsOf(project, lane);
+  bars(doubts, "#16191f", BAR + 6, 5);
+  bars(doubts, "#fbbf24", BAR + 4, 4);
   Object.assign(context, { strokeStyle: "#16191f", lineWidth: 1.5 });
   for (const { frame, absent, ends } of lane.marks) {
     const diamond = new Path2D(`M${xOf(frame + 0.5)} -7l7 7-7 7-7-7z`);
