@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,13 +14,19 @@ Kind = TypeVar("Kind")
 _adapter = functools.cache(TypeAdapter)
 
 
+def first_fault(faults: Sequence[Any], levels: slice = slice(None)) -> str:
+    """The first of pydantic's `faults` as "place: cause", with those `levels` of its place."""
+    place = ".".join(map(str, faults[0]["loc"][levels]))
+    cause: str = faults[0]["msg"].removeprefix("Value error, ")
+    return f"{place}: {cause}" if place else cause
+
+
 def typed(kind: type[Kind], value: Any) -> Kind:
     """`value`, which is in JSON's types, as a `kind`."""
     try:
         return _adapter(kind).validate_python(value)  # type: ignore[arg-type]
     except ValidationError as error:
-        fault = error.errors()[0]
-        raise Damaged(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}") from error
+        raise Damaged(first_fault(error.errors())) from error
 
 
 def load(kind: type[Kind], data: bytes, path: Path, newest: int) -> Kind:

@@ -11,6 +11,7 @@ from trt_vos import __version__
 from trt_vos.cuda import CudaError
 from trt_vos.errors import InputError, TrtVosError
 from trt_vos.failures import explained
+from trt_vos.formats import first_fault
 from trt_vos.runtime.engine import Engine
 
 MOST_JSON_BYTES = 1 << 20
@@ -35,8 +36,7 @@ def _failure(_: Request, error: Exception) -> JSONResponse:
 
 def _invalid(_: Request, error: Exception) -> JSONResponse:
     assert isinstance(error, RequestValidationError)
-    fault = error.errors()[0]
-    return JSONResponse({"detail": f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}"}, 422)
+    return JSONResponse({"detail": first_fault(error.errors())}, 422)
 
 
 def new_app(title: str, engine: Engine) -> FastAPI:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from trt_vos.engines.manifest import MAX_SIDE
 from trt_vos.errors import InputError
+from trt_vos.formats import first_fault
 from trt_vos.runtime import rle
 from trt_vos.runtime.labels import MOST_OBJECTS, check_size, rgb_of
 from trt_vos.runtime.media.prompts.prompt_file import Entry
@@ -48,9 +49,7 @@ def parsed(text: str) -> Prompts | Raw:
     try:
         message = _TEXT.validate_json(text)
     except ValidationError as error:
-        fault = error.errors()[0]
-        place = ".".join(map(str, fault["loc"][1:])) or "the message"
-        raise InputError(f"{place}: {fault['msg'].removeprefix('Value error, ')}") from error
+        raise InputError(first_fault(error.errors(), slice(1, None))) from error
     for entry in message.prompts if isinstance(message, Prompts) else ():
         if entry.mask is not None:
             raise InputError('"mask" names a file, and the server reads none; send "rle"')

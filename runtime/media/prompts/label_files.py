@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from trt_vos.errors import InputError
+from trt_vos.formats import first_fault
 from trt_vos.runtime.labels import MAX_ID
 from trt_vos.runtime.media.images import in_natural_order, last_number
 from trt_vos.runtime.media.prompts import coco, labelme, prompt_file, yolo
@@ -29,11 +30,7 @@ def _sheets_in(path: Path, content: object) -> list[Sheet] | None:
     try:
         return reader.sheets(path, content) if reader else None
     except ValidationError as error:
-        fault = error.errors()[0]
-        place = ".".join(map(str, fault["loc"][:3]))
-        raise InputError(
-            f"{path}, {place}: {fault['msg'].removeprefix('Value error, ')}"
-        ) from error
+        raise InputError(f"{path}, {first_fault(error.errors(), slice(3))}") from error
 
 
 def label_files_in(folder: Path) -> list[Path]:
