@@ -5,9 +5,11 @@ import json
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import trt_vos
+from support.running import drawn, iou
 from trt_vos.cli import main
 from trt_vos.engines.folder import read_manifest
 from trt_vos.jobs.record import read_record
@@ -87,3 +89,18 @@ def test_a_state_of_format_1_loads_into_a_new_build(builds):
     with trt_vos.Tracker(builds.folder("aott-65x65", *arguments)) as tracker:
         tracker.load(STORED / "state.npz")
         assert tracker.objects == [1, 2]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("release", ["1", "49a97fc"])
+def test_a_released_state_of_sam2_loads_whole_into_an_exact_folder(release, builds, tmp_path):
+    folder = builds.folder("sam2-exact-small-input", "--preset", "exact", "--size", "256x256")
+    path = STORED.parent / release / "sam2-state.npz"
+    frames, labels = drawn(3)
+    with trt_vos.Tracker(folder) as tracker:
+        assert tracker.load(path) == {"camera": "gate"}
+        tracker.save(tmp_path / "again.npz")
+        assert iou(tracker.step(frames[2]) == 1, labels[2] == 1) > 0.8
+    stored, again = (read_state(x).tensors for x in (path, tmp_path / "again.npz"))
+    assert stored.keys() == again.keys()
+    assert all(np.array_equal(stored[name], again[name]) for name in stored)

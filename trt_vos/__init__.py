@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from trt_vos.runtime.tracker import Tracker
     from trt_vos.runtime.tracking import track
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Engine",
     "FrameResult",
