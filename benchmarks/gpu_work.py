@@ -1,132 +1,107 @@
-"""What a GPU would do for the runs that speed.py recorded: arithmetic, launches and blocks.
+"""What a GPU would do for SAM 2.1 on the clips of DAVIS folders: arithmetic, launches and contexts.
 
-Nothing runs on a GPU. Both engine folders must have been built by TensorRT-RTX, whose plans name
-their kernels. The other version must be one whose graphs have fixed shapes.
+Nothing runs on a GPU. The clips are tracked on the CPU in the GPU's batches, and each call is
+looked up in the graphs and the plans. Those must be TensorRT-RTX's, which name their kernels.
 """
 
 import argparse
 import functools
-import json
 import math
 from collections import Counter
+from pathlib import Path
 
+import numpy as np
 import onnx
-from speed import FILLING, RELEASE, WORK
+from PIL import Image
+from speed_clips import sequences
 
 from trt_vos.bench.arithmetic import blank_inputs, graph_operations
+from trt_vos.bench.calls import CallLog, StageCall
+from trt_vos.checks.watching import Clip, track
 from trt_vos.commands.printing import print_table
-from trt_vos.engines.folder import read_manifest
+from trt_vos.engines.manifest import CHECKSUM, VIDEO_DIMS
 from trt_vos.plugins.geometry import MEMORY_ATTENTION, kernel_spec
-
-OURS = "default"
-NETWORK_ROLES = ("encode", "reference", "propagate", "memorize")
-STAGES = {x: read_manifest(WORK / x).networks[0].stages for x in (OURS, RELEASE)}
+from trt_vos.runtime.engine import Engine
 
 
-@functools.cache
-def kernels(folder: str, role: str) -> int:
-    return (WORK / folder / STAGES[folder][role].engine.name).read_bytes().count(b"function={")
+class Counts:
+    def __init__(self, folder: Path, engine: Engine) -> None:
+        self._folder, self._stages = folder, engine.manifest.networks[0].stages
+        for name in ("_kernels", "_attention", "_operations"):
+            setattr(self, name, functools.cache(getattr(self, name)))
 
+    def _kernels(self, role: str) -> int:
+        return (self._folder / self._stages[role].engine.name).read_bytes().count(b"function={")
 
-@functools.cache
-def fixed_operations(role: str) -> int:
-    """Of a GPU graph of the other version."""
-    model = onnx.load(WORK / RELEASE / STAGES[RELEASE][role].gpu_graph)
-    graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
-    shapes = {x.name: list(x.dims) for x in graph.initializer}
-    for value in (*graph.input, *graph.value_info, *graph.output):
-        shapes[value.name] = [x.dim_value for x in value.type.tensor_type.shape.dim]
-    products = 0
-    for node in graph.node:
-        if node.op_type in ("MatMul", "Conv", "ConvTranspose"):
-            given, weights, result = (shapes[x] for x in (*node.input[:2], node.output[0]))
-            assert all(given) and all(result), node.name
-            depth = given[-1] if node.op_type == "MatMul" else math.prod(weights[1:])
-            products += depth * math.prod(given if node.op_type == "ConvTranspose" else result)
-    return 2 * products
+    def _attention(self, role: str) -> list:
+        graph = onnx.load(self._folder / self._stages[role].gpu_graph).graph
+        nodes = [x for x in graph.node if x.op_type == MEMORY_ATTENTION]
+        fields = [{x.name: x.i for x in node.attribute} for node in nodes]
+        names = ("heads", "channels", "value_channels")
+        return [kernel_spec(MEMORY_ATTENTION, **{name: x[name] for name in names}) for x in fields]
 
+    def _operations(self, role: str, span: int, **sizes: int) -> int:
+        """The CPU graph does the GPU's work if it is given all the room for keys, as that is."""
+        inputs = blank_inputs(self._stages[role], sizes)
+        if "spans" in inputs:
+            inputs["spans"][:, 1] = span
+        return graph_operations(self._folder / self._stages[role].cpu_graph, inputs)
 
-@functools.cache
-def operations_with_spans(role: str, span: int, **sizes: int) -> int:
-    """The CPU graph does the GPU's work if it is given all the room for keys, as the GPU's is."""
-    stage = STAGES[OURS][role]
-    inputs = blank_inputs(stage, sizes)
-    if "spans" in inputs:
-        inputs["spans"][:, 1] = span
-    return graph_operations(WORK / OURS / stage.cpu_graph, inputs)
+    def operations(self, call: StageCall) -> float:
+        if CHECKSUM not in call.stage.outputs:
+            return 0
+        least = self._operations(call.role, 1, **call.sizes)
+        if not call.filled:
+            return least
+        mean_span = call.filled["keys"] / call.sizes["objects"]
+        return least + (self._operations(call.role, 2, **call.sizes) - least) * (mean_span - 1)
 
-
-def operations(role: str, sizes: dict, filled: dict) -> float:
-    if role not in NETWORK_ROLES:
-        return 0
-    least = operations_with_spans(role, 1, **sizes)
-    if not filled:
-        return least
-    mean_span = filled["keys"] / sizes["objects"]
-    return least + (operations_with_spans(role, 2, **sizes) - least) * (mean_span - 1)
-
-
-@functools.cache
-def attention_specs(role: str) -> list:
-    graph = onnx.load(WORK / OURS / STAGES[OURS][role].gpu_graph).graph
-    nodes = [x for x in graph.node if x.op_type == MEMORY_ATTENTION]
-    fields = [{x.name: x.i for x in node.attribute} for node in nodes]
-    names = ("heads", "channels", "value_channels")
-    return [kernel_spec(MEMORY_ATTENTION, **{name: x[name] for name in names}) for x in fields]
-
-
-def attention_launches(role: str, sizes: dict) -> list[list]:
-    """Of each plugin layer. The bank's keys are counted as few as the queries."""
-    objects, queries = sizes.get("objects", 1), sizes.get("tokens") or 4 * sizes.get("cells", 0)
-    return [
-        x.launches(
-            [(objects, queries, x.heads, x.channels), (objects * queries, x.heads, x.channels)]
+    def launches(self, call: StageCall) -> int:
+        objects = call.sizes.get("objects", 1)
+        queries = math.prod(call.sizes.get(name, 1) for name in ("rows", "columns"))
+        shapes = [(objects, queries), (objects * queries,)]
+        return self._kernels(call.role) + sum(
+            len(x.launches([(*shape, x.heads, x.channels) for shape in shapes]))
+            for x in self._attention(call.role)
         )
-        for x in attention_specs(role)
-    ]
-
-
-def counted(clip: dict) -> Counter:
-    totals = Counter(frames=clip["frames"])
-    for role, sizes, filled in clip["calls"]:
-        totals["operations"] += operations(role, sizes, filled)
-        totals["launches"] += kernels(OURS, role) + sum(map(len, attention_launches(role, sizes)))
-    objects, tracked = len(clip["jf"]), clip["frames"] - 1
-    runs = dict.fromkeys(("resize", "encode"), clip["frames"]) | {"reference": objects}
-    runs |= dict.fromkeys(("propagate", "memorize", "merge"), objects * tracked)
-    for role, count in runs.items():
-        totals["their operations"] += count * fixed_operations(role) if role in NETWORK_ROLES else 0
-        totals["their launches"] += count * kernels(RELEASE, role)
-    return totals
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--crowded", default="schoolgirls", help="a clip with a row of its own")
-    crowded = parser.parse_args().crowded
-    paths = (WORK / "results" / "default, fp32").glob("*.json")
-    clips = {x.stem: json.loads(x.read_text()) for x in paths if x.stem != FILLING}
-    counts = {name: counted(clip) for name, clip in clips.items()}
+    parser.add_argument("clips", type=Path, metavar="CLIPS", help="see speed_clips.py")
+    parser.add_argument("engine", type=Path, metavar="ENGINE")
+    parser.add_argument("--frames", type=int, default=8, help="from the start of each clip")
+    options = parser.parse_args()
+    engine = Engine(options.engine, "onnxruntime", device="cpu")
+    counts, log, rows, shapes = Counts(options.engine, engine), CallLog(engine.runner), [], set()
+    totals: Counter[str] = Counter()
+    for name, (frames, truth) in sequences(options.clips).items():
+        pictures = [np.asarray(Image.open(x)) for x in sorted(frames.iterdir())[: options.frames]]
+        track(engine.manifest, log, Clip(pictures, np.asarray(Image.open(truth[0]))))
+        calls = log.take()
+        own = Counter(frames=len(pictures), calls=len(calls))
+        own["operations"] = sum(map(counts.operations, calls))
+        own["launches"] = sum(map(counts.launches, calls))
+        shapes |= {
+            (x.role, *(size for name, size in x.sizes.items() if name not in VIDEO_DIMS))
+            for x in calls
+        }
+        totals += own
+        rows.append((name, own))
     print_table(
-        ("clips", "a frame's", "ours", "theirs", "ratio"),
+        ("clip", "GFLOP a frame", "kernel launches a frame", "graph launches a frame"),
         [
             (
-                group,
                 name,
-                *(f"{x[side + key] / x['frames'] / unit:.0f}" for side in ("", "their ")),
-                f"{x['their ' + key] / x[key]:.2f}",
+                *(
+                    round(x / own["frames"])
+                    for x in (own["operations"] / 1e9, own["launches"], own["calls"])
+                ),
             )
-            for group, x in (("all", sum(counts.values(), Counter())), (crowded, counts[crowded]))
-            for name, key, unit in (("GFLOP", "operations", 1e9), ("launches", "launches", 1))
+            for name, own in [*rows, ("all", totals)]
         ],
     )
-    blocks = [
-        math.prod(launches[0].grid)
-        for clip in clips.values()
-        for role, sizes, _ in clip["calls"]
-        for launches in attention_launches(role, sizes)
-    ]
-    print(f"blocks in an attention: {min(blocks)} to {max(blocks)}")
+    print(f"{len(shapes)} shapes were met, each of which is one context and one CUDA graph")
 
 
 if __name__ == "__main__":

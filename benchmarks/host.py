@@ -35,19 +35,20 @@ class NoNetworks(FunctionBackend):
     """Stages give ready answers, and the copies that a GPU makes by itself are left out."""
 
     def __init__(self, manifest: Manifest) -> None:
-        labels, covered = cycle(LABELS), np.zeros(manifest.networks[0].grid, bool)
-        covered[20:32, 20:32] = True
+        labels = cycle(LABELS)
 
         def answer(inputs: dict) -> dict:
-            if "window" in inputs:
-                return {"covered": covered.ravel()[inputs["window"]], "scores": np.ones(1)}
-            return {"labels": next(labels)} if "ids" in inputs else {}
+            if "spans" in inputs:  # an object in the middle of its crop
+                lines = np.zeros((inputs["places"].shape[0], 4))
+                lines[len(lines) // 8 : -(len(lines) // 8)] = 1
+                return {"row_areas": lines, "column_areas": lines, "scores": np.ones(1)}
+            return {"labels": next(labels)} if "best" in inputs else {}
 
         super().__init__("no networks", lambda stage: answer)
 
     def open(self):
         device = super().open()
-        device.copy = lambda target, source: None
+        device.copy = device.clear = lambda *buffers: None
         return device
 
 
@@ -85,7 +86,7 @@ def write_clip(path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--engine", type=Path, help="default: a new folder of sam2.1-tiny")
-    engine = engine_of(parser.parse_args().engine or built("sam2.1-tiny", focus=True))
+    engine = engine_of(parser.parse_args().engine or built("sam2.1-tiny", crops=True))
     print("tracking thread: median {:.2f} ms, p99 {:.2f} ms".format(*tracking_ms(engine)))
     with tempfile.TemporaryDirectory() as work:
         clip, mask = Path(work, "clip.mp4"), Path(work, "first.png")

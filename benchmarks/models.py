@@ -25,12 +25,12 @@ def command(*arguments: object) -> dict:
     return json.loads(subprocess.run(line, check=True, stdout=subprocess.PIPE).stdout)
 
 
-def built(model: str, *more: str, size: tuple[int, int] | None = None, focus: bool = False) -> str:
+def built(model: str, *more: str, size: tuple[int, int] | None = None, crops: bool = False) -> str:
     variant = VARIANTS[model]
     height, width = size or variant.sizes[0]
     weights = [] if variant.takes_clicks else ["--random-weights", "--no-prompter"]
-    out = f"build/bench/{model}-{height}x{width}{'-focus' * focus}"
-    more += () if focus else ("--preset", "exact")
+    out = f"build/bench/{model}-{height}x{width}{'-crops' * crops}"
+    more += () if crops else ("--preset", "exact")
     command(
         "build",
         "--model",

@@ -22,7 +22,6 @@ from trt_vos.plugins.tensorrt_plugins import creators
 from trt_vos.progress import describe, progress_bar
 
 _log = logging.getLogger(__name__)
-_HALF_SUMS = b"hmma_fp16_traits"  # in the source of a fused attention kernel of TensorRT-RTX
 Profile = Mapping[str, list[list[int]]]  # the least, usual and largest shape of each input
 
 
@@ -145,12 +144,6 @@ def build_stage(
         )
     except (TrtVosError, RuntimeError) as error:  # Triton and the driver raise the second
         raise TrtVosError(f"{stage.name}: {' '.join(str(error).split())}") from error
-    if _HALF_SUMS in built.plan:
-        _log.warning(
-            "%s sums attention in fp16; a build without --from exports it in a form that "
-            "sums in fp32",
-            stage.name,
-        )
     name = f"{stage.name}{'' if attention_plugin else '.own-attention'}.engine"
     (folder / name).write_bytes(built.plan)
     return EngineFile(name, built.plugin_layers, built.activation_bytes)
@@ -163,7 +156,7 @@ def build_engines(folder: Path, manifest: Manifest, toolchain: Toolchain) -> Non
         stage.engine = None
     manifest.target, manifest.plugins = toolchain.target, toolchain.plugins
     manifest.gpu, manifest.capability = toolchain.gpu_name, toolchain.capability
-    manifest.batch = MAX_BATCH
+    manifest.batch, manifest.validated_on = MAX_BATCH, None
     manifest.versions.pop("tensorrt", None)
     if toolchain.version is None:
         return

@@ -17,12 +17,14 @@ from trt_vos.engines.manifest import (
     MAX_BATCH,
     PROMPTER_ROLES,
     ROLES,
+    TOKEN_SIDE,
     Manifest,
+    Network,
     Stage,
-    Windows,
 )
+from trt_vos.engines.outdated import Outdated
 from trt_vos.errors import Damaged, InputError, explaining_damage
-from trt_vos.storage import sha256
+from trt_vos.storage import sha256, whole_file
 
 _SCHEMA = TypeAdapter(Manifest)
 _REBUILD = "copy the folder again, or rebuild it with `trt-vos build`"
@@ -34,12 +36,13 @@ class _Listing:
 
     recipe: str
     checksums: dict[str, str]
+    format: int
 
 
 def files_of(manifest: Manifest) -> set[str]:
     names = {network.reference for network in manifest.all_networks() if network.reference}
     for stage in manifest.stages():
-        optional = stage.cuda_graph, stage.engine.name if stage.engine else None
+        optional = stage.cuda_graph, stage.int8_graph, stage.engine.name if stage.engine else None
         names |= {stage.cpu_graph, stage.gpu_graph, *filter(None, optional)}
     return names
 
@@ -57,16 +60,11 @@ def _check_stage(stage: Stage) -> None:
         raise Damaged(f"the tensors of {stage.name} are wrong")
 
 
-def _check_windows(windows: Windows, grid: tuple[int, int]) -> None:
-    shapes = [*windows.regions, *windows.patches]
-    is_sound = (
-        windows.regions[-1:] == windows.patches[-1:] == [grid]
-        and windows.tokens[-1:] == [grid[0] * grid[1]]
-        and all(0 < x <= grid[0] and 0 < y <= grid[1] for x, y in shapes)
-        and min(*windows.tokens, windows.margin, windows.memory_margin) > 0
-    )
-    if not is_sound:
-        raise Damaged("its sizes of window are wrong")
+def _check_crops(network: Network) -> None:
+    rows = network.stages["encode"].ranges.get("rows", (0, 0, 0))
+    fits = all(rows[0] * TOKEN_SIDE <= side <= rows[2] * TOKEN_SIDE for side in network.crops)
+    if not fits or network.crops != sorted(set(network.crops)):
+        raise Damaged("its sizes of crop are wrong")
 
 
 def _check(manifest: Manifest, is_part: bool) -> None:
@@ -87,8 +85,8 @@ def _check(manifest: Manifest, is_part: bool) -> None:
             roles = DETECTOR_ROLES
         if missing := [role for role in roles if role not in network.stages]:
             raise Damaged(f"it has no stage {missing[0]}")
-        if network.windows:
-            _check_windows(network.windows, network.grid)
+        if network.crops:
+            _check_crops(network)
     if manifest.detector:
         chances = manifest.detector.stages["detect"].outputs.get("chances")
         if not chances or chances.shape[1:] != [len(manifest.detector.classes)]:
@@ -108,7 +106,14 @@ def read_manifest(folder: Path, *, is_part: bool = False) -> Manifest:
             "make one with `make engines` or `trt-vos build`"
         )
     with explaining_damage(path, "copy the folder again, or delete it and run `trt-vos build`"):
-        manifest = formats.load(Manifest, path.read_bytes(), path, FORMAT)
+        data = path.read_bytes()
+        if formats.load(_Listing, data, path, FORMAT).format < FORMAT:
+            command = formats.load(Outdated, data, path, FORMAT).rebuilding(folder)
+            raise InputError(
+                f"{folder} was built by an earlier trt-vos; rebuild it with `{command}`, "
+                "and add --checkpoint if it had weights of your own"
+            )
+        manifest = formats.load(Manifest, data, path, FORMAT)
         _check(manifest, is_part)
     return manifest
 
@@ -134,7 +139,8 @@ def sound_manifest(folder: Path, *, is_part: bool = False) -> Manifest | None:
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     manifest.checksums = {name: sha256(folder / name) for name in sorted(files_of(manifest))}
-    (folder / FILE_NAME).write_bytes(_SCHEMA.dump_json(manifest, indent=1))
+    with whole_file(folder / FILE_NAME) as draft:
+        draft.write_bytes(_SCHEMA.dump_json(manifest, indent=1))
 
 
 def _our_files(folder: Path) -> list[Path]:

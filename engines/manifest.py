@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-FORMAT = 2
+FORMAT = 3
 FILE_NAME = "manifest.json"
 
 CHECKSUM = "checksum"  # the output of a stage that is finite only if all the others are
 MARGIN = "margin"  # the output that is near 0 when a discrete choice in the stage was a near tie
+AREAS = ("row_areas", "column_areas")  # the outputs that say where a mask of SAM 2 lies
 DETECTIONS = ("chances", "boxes")  # the outputs of a detector, each with a row for each box
 SOURCE = "source"  # the key, in an ONNX node's metadata, of the PyTorch line behind it
 
@@ -17,13 +18,17 @@ ENGINE_SIDE = 4096  # the default for engines, whose builder needs memory for th
 VIDEO_DIMS = ("height", "width")  # the names of a frame's sizes
 MAX_POINTS = 64  # for one object on one frame
 OBJECTS = "objects"  # the name of the size that counts a call's objects
-MAX_BATCH = 8  # the most of them
+MAX_BATCH = 4  # the most of them
+TOKEN_SIDE = 16  # in pixels of SAM 2's input
 
 # The stages that a network must have.
-PROMPTER_ROLES = ("resize", "encode", "click")
+PROMPTER_ROLES = ("crop", "encode", "click")
 DETECTOR_ROLES = ("detect",)
-_TRACKING_ROLES = ("resize", "encode", "reference", "propagate", "memorize", "merge")
-ROLES = {"aot": (*_TRACKING_ROLES, "shrink"), "sam2": (*_TRACKING_ROLES, "click")}
+_TRACKING_ROLES = ("encode", "reference", "propagate", "memorize")
+ROLES = {
+    "aot": ("resize", *_TRACKING_ROLES, "merge", "shrink"),
+    "sam2": ("crop", *_TRACKING_ROLES, "paste", "label", "click"),
+}
 
 
 @dataclass
@@ -52,6 +57,8 @@ class Stage:
     engine: EngineFile | None = None
     # For ONNX Runtime's CUDA provider, where it cannot fuse the GPU graph's large attention.
     cuda_graph: str | None = None
+    int8_graph: str | None = None  # the CPU graph, with its large linear layers in int8
+    convolution_dims: list[str] = field(default_factory=list)  # sizes that reach a convolution
 
     def gpu_shape(self, tensor: Tensor) -> list[int | str]:
         """The GPU graph fixes the bank at its largest, unless it grows with the objects."""
@@ -60,44 +67,25 @@ class Stage:
 
 
 @dataclass
-class Windows:
-    """The parts of a frame that SAM 2's stages run on, in tokens of 16 pixels.
-
-    Each list rises to the whole frame. With nothing else in them, there are no focus windows.
-    """
-
-    regions: list[tuple[int, int]]  # the rows and columns that `encode` takes
-    tokens: list[int]  # the counts that `propagate` takes
-    patches: list[tuple[int, int]]  # the rows and columns that `memorize` takes
-    margin: int  # the least that a window reaches beyond its object
-    memory_margin: int  # and what is remembered of a frame
-
-    @property
-    def are_whole(self) -> bool:
-        return len(self.tokens) == 1
-
-
-@dataclass
 class Network:
-    """The stages for one input size."""
+    """The stages for one input size of whole frames, and for any sizes of crop."""
 
     height: int
     width: int
-    resampling: Literal["bicubic", "antialiased"]
     stages: dict[str, Stage]
     align_corners: bool  # in upsampling the logits
     reference: str | None = None  # samples of a PyTorch run, for `validate`
-    windows: Windows | None = None  # None for AOT, and for SAM 2 in format 1
+    crops: list[int] = field(default_factory=list)  # the sides of SAM 2's square crops, rising
     classes: list[str] = field(default_factory=list)  # a detector's, in the order of its output
 
     @property
-    def grid(self) -> tuple[int, int]:
-        """The rows and columns of SAM 2's tokens."""
-        return self.height // 16, self.width // 16
+    def sizes(self) -> list[tuple[int, int]]:
+        """Every input size, in the order of the network's position tables."""
+        return input_sizes((self.height, self.width), self.crops)
 
-    @property
-    def has_focus(self) -> bool:
-        return self.windows is not None and not self.windows.are_whole
+
+def input_sizes(whole: tuple[int, int], crops: list[int]) -> list[tuple[int, int]]:
+    return list(dict.fromkeys([whole, *((side, side) for side in crops)]))
 
 
 @dataclass
@@ -111,6 +99,14 @@ class Memory:
         """The most that are prompted; the rest of the bank stays free for recent frames."""
         return max(1, self.frames // 2)
 
+    def room(self, tokens: int, most_tokens: int) -> int:
+        """The keys of frames that SAM 2's `propagate` takes for an image of so many tokens.
+
+        That is a full bank of such images, and at least one of them beside the largest crop.
+        """
+        frames = min(self.frames, self.prompted_frames + self.recent_frames)
+        return max(frames * tokens, most_tokens + tokens)
+
 
 @dataclass
 class Manifest:
@@ -123,17 +119,23 @@ class Manifest:
     prompter: Network | None = None  # only where `networks` take no clicks themselves
     target: Literal["tensorrt", "tensorrt-rtx", "onnx"] = "onnx"
     plugins: bool = True
-    batch: int = MAX_BATCH  # the most objects that share a call
+    batch: int = MAX_BATCH  # how many objects share a call on a GPU
     gpu: str | None = None  # where engines are tied to one kind of GPU
     capability: int | None = None  # where TensorRT-RTX's engines are for one generation alone
     versions: dict[str, str] = field(default_factory=dict)
     recipe: str = ""  # a digest of the weights, the sizes and the memory settings
     checksums: dict[str, str] = field(default_factory=dict)
     detector: Network | None = None
+    validated_on: str | None = None  # the GPU on which the engines passed `validate`
     format: int = FORMAT
 
     def all_networks(self) -> list[Network]:
         return [*self.networks, *filter(None, [self.prompter, self.detector])]
+
+    @property
+    def has_crops(self) -> bool:
+        """Whether it tracks on crops, and so trades the published model's masks for speed."""
+        return any(network.crops for network in self.networks)
 
     def stages(self) -> Iterator[Stage]:
         for network in self.all_networks():

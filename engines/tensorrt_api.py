@@ -10,7 +10,7 @@ from typing import Any
 
 from trt_vos.engines.library_alias import alias_rtx
 from trt_vos.errors import InputError
-from trt_vos.plugins.tensorrt_plugins import creators
+from trt_vos.plugins.tensorrt_plugins import creators, failures
 
 TENSORRT, RTX, ONNX = "tensorrt", "tensorrt-rtx", "onnx"
 MODULES = {TENSORRT: "tensorrt", RTX: "tensorrt_rtx"}
@@ -45,7 +45,8 @@ class Api:
 
     def take_errors(self) -> str:
         """What TensorRT has complained of since the last call, on one line."""
-        errors = " ".join(" ".join(self.logger.errors).split())
+        errors = " ".join(" ".join([*failures.messages, *self.logger.errors]).split())
+        failures.messages.clear()
         self.logger.errors.clear()
         return errors or "TensorRT gave no reason"
 

@@ -14,6 +14,7 @@ from trt_vos.plugins.geometry import DOMAIN, MEMORY_ATTENTION
 
 _LONG = 256  # from so many keys on, blocked attention beats three plain operators
 _CHUNK_QUERIES = 512
+_BUSY_LINES = 128 * 128  # a block of 128 queries for each multiprocessor of an RTX 4090
 _LARGE_SCORES = 1 << 24  # the elements of a score matrix that is worth avoiding
 _FLOAT, _INT32, _INT64 = ir.DataType.FLOAT, ir.DataType.INT32, ir.DataType.INT64
 _SWAP_HEADS = [0, 2, 1, 3]
@@ -44,7 +45,7 @@ def for_onnx_runtime(node: ir.Node, ops: Ops) -> ir.Value:
     _, heads, queries, width = shape_of(query)
     _, _, keys, value_width = shape_of(value)
     is_long = bias is None and keys >= _LONG
-    if is_long and value_width <= width:
+    if bias is None and value_width <= width:
         flat = [
             ops.Reshape(ops.Transpose(x, perm=_SWAP_HEADS), [0, 0, -1]) for x in node.inputs[:3]
         ]
@@ -77,9 +78,15 @@ def spans_for_onnx_runtime(node: ir.Node, ops: Ops, dtype: ir.DataType = _FLOAT)
 
 
 def suits_plugin(node: ir.Node) -> bool:
-    """Whether it reads a bank, or has too few parts to keep a GPU busy in TensorRT's own form."""
+    """Whether the plugin can beat TensorRT's own attention, which never splits the keys.
+
+    It can where it skips a bank's empty slots, or where there are too few queries and heads to keep
+    a GPU busy. A size that varies counts as large.
+    """
     (batch, heads, queries, _), keys = shape_of(node.inputs[0]), shape_of(node.inputs[1])[2]
-    is_narrow = 1 in (batch, heads) and min(queries, keys) >= _LONG
+    is_narrow = (heads == 1 or batch * heads * queries < _BUSY_LINES) and min(
+        queries, keys
+    ) >= _LONG
     return _float_bias(node) is None and (len(node.inputs) > 3 or is_narrow)
 
 

@@ -1,26 +1,26 @@
-"""The small stages between a video of any size and a network of one size, written in ONNX.
+"""The small stages between a video of any size and an AOT network, written in ONNX.
 
 They run in fp32 on every back end. TensorRT takes uint8 only through a cast to or from float.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 import onnx_ir as ir
 
-from trt_vos.engines.manifest import MAX_BATCH, MAX_SIDE, OBJECTS, Tensor
+from trt_vos.engines.manifest import MAX_SIDE, Tensor
 from trt_vos.export.graphs import IR_VERSION, OPSET, Ops
 
 VIDEO_RANGES = {"height": (1, 480, MAX_SIDE), "width": (1, 854, MAX_SIDE)}
-_VIDEO: list[int | str] = ["height", "width"]
-_MEAN, _DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+VIDEO: list[int | str] = ["height", "width"]
+MEAN, DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 _FLOAT, _INT32, _UINT8 = ir.DataType.FLOAT, ir.DataType.INT32, ir.DataType.UINT8
 _TYPES = {"float32": _FLOAT, "int32": _INT32, "uint8": _UINT8}
 _CLAMP = 1e-5
 _SMALLEST = 1e-37  # divisor; a sum of exponentials can underflow
 
-Merging = Literal["independent", "before upsampling", "after upsampling"]
+Merging = Literal["before upsampling", "after upsampling"]
 
 
 @dataclass
@@ -28,14 +28,11 @@ class Glue:
     inputs: dict[str, Tensor]
     outputs: dict[str, Tensor]
     model: ir.Model
-
-    @property
-    def ranges(self) -> dict[str, tuple[int, int, int]]:
-        is_batched = any(OBJECTS in tensor.shape for tensor in self.inputs.values())
-        return VIDEO_RANGES | ({OBJECTS: (1, 2, MAX_BATCH)} if is_batched else {})
+    gpu_model: ir.Model | None = None  # where a GPU needs another form of the same function
+    ranges: dict[str, tuple[int, int, int]] = field(default_factory=VIDEO_RANGES.copy)
 
 
-class _Writer(Ops):
+class Writer(Ops):
     def __init__(self, name: str, **inputs: Tensor) -> None:
         super().__init__(name)
         self.tensors = inputs
@@ -53,46 +50,39 @@ class _Writer(Ops):
         return Glue(self.tensors, tensors, ir.Model(graph, ir_version=IR_VERSION))
 
 
-def _taps(ops: Ops, source: ir.Value, side: int, resampling: str) -> tuple[ir.Value, ir.Value]:
-    """For each of `side` outputs, the indices and weights [side, taps] of the source's lines."""
+def _bicubic_taps(ops: Ops, source: ir.Value, side: int) -> tuple[ir.Value, ir.Value]:
+    """For each of `side` outputs, the indices and weights [side, 4] of the source's lines.
+
+    The filter is OpenCV's: a = -0.75, edges repeated, no antialiasing.
+    """
     length = ops.Cast(source, to=_FLOAT)
     scale = ops.Div(length, float(side))
     centre = ops.Sub(ops.Mul(np.arange(side)[:, None] + 0.5, scale), 0.5)
-    if resampling == "bicubic":  # OpenCV's: a = -0.75, edges repeated, no antialiasing
-        line = ops.Add(ops.Floor(centre), [-1.0, 0.0, 1.0, 2.0])
-        x = ops.Abs(ops.Sub(line, centre))
-        near = ops.Add(ops.Mul(ops.Sub(ops.Mul(x, 1.25), 2.25), ops.Mul(x, x)), 1.0)
-        far = ops.Mul(ops.Mul(ops.Sub(1.0, x), 0.75), ops.Mul(ops.Sub(x, 2.0), ops.Sub(x, 2.0)))
-        weights = ops.Where(ops.Less(x, 1.0), near, far)
-    else:  # Pillow's and torchvision's: a triangle that widens when shrinking
-        reach = ops.Max(scale, 1.0)
-        count = ops.Max(ops.Div(ops.Add(ops.Mul(source, 2), side - 1), side), 2)
-        offsets = ops.Cast(ops.Range(1, ops.Add(count, 1), 1), to=_FLOAT)
-        line = ops.Add(ops.Floor(ops.Sub(centre, reach)), offsets)
-        weights = ops.Relu(ops.Sub(reach, ops.Abs(ops.Sub(line, centre))))
-        inside = ops.And(ops.Greater(line, -0.5), ops.Less(line, length))
-        weights = ops.Where(inside, weights, 0.0)
-        weights = ops.Div(weights, ops.ReduceSum(weights, [1]))
+    line = ops.Add(ops.Floor(centre), [-1.0, 0.0, 1.0, 2.0])
+    x = ops.Abs(ops.Sub(line, centre))
+    near = ops.Add(ops.Mul(ops.Sub(ops.Mul(x, 1.25), 2.25), ops.Mul(x, x)), 1.0)
+    far = ops.Mul(ops.Mul(ops.Sub(1.0, x), 0.75), ops.Mul(ops.Sub(x, 2.0), ops.Sub(x, 2.0)))
+    weights = ops.Where(ops.Less(x, 1.0), near, far)
     return ops.Cast(ops.Min(ops.Relu(line), ops.Sub(length, 1.0)), to=_INT32), weights
 
 
-def resize(height: int, width: int, resampling: str) -> Glue:
+def resize(height: int, width: int) -> Glue:
     """A uint8 frame to the network's normalised input."""
-    ops = _Writer("resize", frame=Tensor([*_VIDEO, 3], "uint8"))
+    ops = Writer("resize", frame=Tensor([*VIDEO, 3], "uint8"))
     image = ops.Cast(ops.inputs[0], to=_FLOAT)
     size = ops.Shape(image)
     for axis, side in enumerate((height, width)):  # each turn brings the next axis to the front
-        index, weights = _taps(ops, ops.Gather(size, axis), side, resampling)
+        index, weights = _bicubic_taps(ops, ops.Gather(size, axis), side)
         lines = ops.Mul(ops.Gather(image, index), ops.Unsqueeze(weights, [2, 3]))
         image = ops.Transpose(ops.ReduceSum(lines, [1], keepdims=0), perm=[1, 2, 0])
-    scale, shift = ((x / _DEVIATION).reshape(1, 3, 1, 1) for x in (1 / 255, _MEAN))
+    scale, shift = ((x / DEVIATION).reshape(1, 3, 1, 1) for x in (1 / 255, MEAN))
     image = ops.Sub(ops.Mul(image, scale), shift)
     return ops.finish(image=(image, Tensor([1, 3, height, width], "float32")))
 
 
 def shrink(height: int, width: int) -> Glue:
     """Labels to one group's slot numbers at the network's size, as PyTorch's `nearest` does."""
-    ops = _Writer("shrink", labels=Tensor(_VIDEO, "uint8"), slot_of=Tensor([256], "int32"))
+    ops = Writer("shrink", labels=Tensor(VIDEO, "uint8"), slot_of=Tensor([256], "int32"))
     labels = ops.Cast(ops.inputs[0], to=_FLOAT)
     size = ops.Cast(ops.Shape(labels), to=_FLOAT)
     for axis, side in enumerate((height, width)):
@@ -106,24 +96,21 @@ def shrink(height: int, width: int) -> Glue:
 def merge(logits: Tensor, merging: Merging, align_corners: bool) -> Glue:
     """Folds one call's logits into the labels of the calls before it, at the video's size.
 
-    `ids` gives the id of each independent object, or of each channel with -1 for an unused one.
+    `ids` gives the id of each channel, with -1 for an unused one.
     `place` says whether this call is the frame's first, and whether it is its only one.
     """
-    count, channels, *grid = logits.shape
-    full = Tensor([1, 1, *_VIDEO], "float32")
-    carried = {"best": full, "owner": full}
-    if merging != "independent":
-        carried["background"] = (
-            full if merging == "after upsampling" else Tensor([1, 1, *grid], "float32")
-        )
-    ops = _Writer(
+    _, channels, *grid = logits.shape
+    full, coarse_map = Tensor([1, 1, *VIDEO], "float32"), Tensor([1, 1, *grid], "float32")
+    background_map = full if merging == "after upsampling" else coarse_map
+    carried = {"best": full, "owner": full, "background": background_map}
+    ops = Writer(
         "merge",
         logits=logits,
-        ids=Tensor([count if merging == "independent" else channels], "float32"),
+        ids=Tensor([channels], "float32"),
         place=Tensor([2], "int32"),
         **{f"{name}_before": tensor for name, tensor in carried.items()},
     )
-    scores, ids, place, best_before, owner_before, *background_before = ops.inputs
+    scores, ids, place, best_before, owner_before, background_before = ops.inputs
     is_first, is_only = (ops.Greater(ops.Gather(place, [n]), np.int32(0)) for n in range(2))
     mode = "align_corners" if align_corners else "half_pixel"
 
@@ -139,44 +126,38 @@ def merge(logits: Tensor, merging: Merging, align_corners: bool) -> Glue:
         return ops.Slice(both, [0], [1], [1]), ops.Slice(both, [1], [channels], [1])
 
     outputs = {}
-    threshold: ir.Value | float = 0.0
-    if merging == "independent":
-        objects = upsample(scores)
-        best = ops.ReduceMax(objects, [0])
-        owner = ops.Gather(ids, ops.ArgMax(objects, axis=0))
+    used = ops.Reshape(ops.Greater(ids, -0.5), [1, -1, 1, 1])
+    scores = ops.Where(used, scores, -1e10)
+    coarse = ops.Softmax(scores, axis=1)
+    wins = ops.Cast(ops.Equal(coarse, ops.ReduceMax(coarse, [1])), to=_FLOAT)
+    sums = [ops.ReduceSum(x, [0, 2, 3], keepdims=0) for x in (ops.Mul(coarse, wins), wins)]
+    outputs["confidence"] = (
+        ops.Div(sums[0], ops.Max(sums[1], 1.0)),
+        Tensor([channels], "float32"),
+    )
+    earlier = ops.Where(is_first, 1.0, background_before)
+    if merging == "after upsampling":
+        # Upsampling is linear, so the shift that keeps exponentials in range can precede it.
+        # Only the winner is normalised: each copy of all ten takes 40 bytes a pixel.
+        own, objects = split(ops.Sub(scores, ops.ReduceMax(scores, [1])))
+        own, objects = ops.Exp(upsample(own)), upsample(objects)
+        total = ops.Add(own, ops.Exp(ops.ReduceLogSumExp(objects, [1])))
+        total = ops.Max(total, _SMALLEST)
+        best = ops.Div(ops.Exp(ops.ReduceMax(objects, [1])), total)
+        threshold = background = ops.Mul(ops.Div(own, total), earlier)
     else:
-        used = ops.Reshape(ops.Greater(ids, -0.5), [1, -1, 1, 1])
-        scores = ops.Where(used, scores, -1e10)
-        coarse = ops.Softmax(scores, axis=1)
-        wins = ops.Cast(ops.Equal(coarse, ops.ReduceMax(coarse, [1])), to=_FLOAT)
-        sums = [ops.ReduceSum(x, [0, 2, 3], keepdims=0) for x in (ops.Mul(coarse, wins), wins)]
-        outputs["confidence"] = (
-            ops.Div(sums[0], ops.Max(sums[1], 1.0)),
-            Tensor([channels], "float32"),
-        )
-        earlier = ops.Where(is_first, 1.0, background_before[0])
-        if merging == "after upsampling":
-            # Upsampling is linear, so the shift that keeps exponentials in range can precede it.
-            # Only the winner is normalised: each copy of all ten takes 40 bytes a pixel.
-            own, objects = split(ops.Sub(scores, ops.ReduceMax(scores, [1])))
-            own, objects = ops.Exp(upsample(own)), upsample(objects)
-            total = ops.Add(own, ops.Exp(ops.ReduceLogSumExp(objects, [1])))
-            total = ops.Max(total, _SMALLEST)
-            best = ops.Div(ops.Exp(ops.ReduceMax(objects, [1])), total)
-            threshold = background = ops.Mul(ops.Div(own, total), earlier)
-        else:
-            (own, objects), (raw_own, raw_objects) = split(coarse), split(scores)
-            background = ops.Mul(own, earlier)
-            threshold = upsample(ops.Where(is_only, raw_own, log_odds(background)))
-            objects = upsample(ops.Where(is_only, raw_objects, log_odds(objects)))
-            best = ops.ReduceMax(objects, [1])
-        outputs["background"] = background, carried["background"]
-        owner = ops.Gather(ops.Relu(ids), ops.Add(ops.ArgMax(objects, axis=1), 1))
+        (own, objects), (raw_own, raw_objects) = split(coarse), split(scores)
+        background = ops.Mul(own, earlier)
+        threshold = upsample(ops.Where(is_only, raw_own, log_odds(background)))
+        objects = upsample(ops.Where(is_only, raw_objects, log_odds(objects)))
+        best = ops.ReduceMax(objects, [1])
+    outputs["background"] = background, carried["background"]
+    owner = ops.Gather(ops.Relu(ids), ops.Add(ops.ArgMax(objects, axis=1), 1))
     takes = ops.Or(is_first, ops.Greater(best, best_before))
     best, owner = ops.Where(takes, best, best_before), ops.Where(takes, owner, owner_before)
     labels = ops.Squeeze(ops.Where(ops.Greater(best, threshold), owner, 0.0), [0, 1])
     return ops.finish(
-        labels=(ops.Cast(labels, to=_UINT8), Tensor(_VIDEO, "uint8")),
+        labels=(ops.Cast(labels, to=_UINT8), Tensor(VIDEO, "uint8")),
         best=(best, full),
         owner=(owner, full),
         **outputs,

@@ -8,8 +8,6 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 from onnxscript import optimizer
 
-from trt_vos.engines.manifest import SOURCE
-
 OPSET = 20
 IR_VERSION = 10
 
@@ -53,8 +51,7 @@ def replace(node: ir.Node, build: Callable[[Ops], ir.Value]) -> None:
     ops = Ops(str(node.name))
     result = build(ops)
     for made in ops.nodes:
-        if SOURCE in node.metadata_props:
-            made.metadata_props[SOURCE] = node.metadata_props[SOURCE]
+        made.metadata_props.update(node.metadata_props)
     ir.convenience.replace_nodes_and_values(
         node.graph, node, [node], ops.nodes, node.outputs, [result]
     )

@@ -1,14 +1,21 @@
 """All the stages of a model at one input size, and their ONNX files."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import onnx_ir as ir
 
-from trt_vos.engines.manifest import CHECKSUM, Memory, Network, Stage, Tensor
-from trt_vos.export import aot, glue, lowering, sam2
+from trt_vos.engines.manifest import (
+    CHECKSUM,
+    MAX_BATCH,
+    Memory,
+    Network,
+    Stage,
+    Tensor,
+    input_sizes,
+)
+from trt_vos.export import aot, cropping, glue, lowering, quantization, sam2
 from trt_vos.export.graphs import tidy
 from trt_vos.export.padding import fold_padding_masks
 from trt_vos.export.stages import Definition, image_input
@@ -32,6 +39,7 @@ def _stage(name: str, definition: Definition) -> Stage:
     outputs = definition.outputs | {CHECKSUM: Tensor([1], "float32")}
     stage = Stage(name, definition.inputs, outputs, f"{name}.cpu.onnx", f"{name}.gpu.onnx")
     stage.ranges, stage.bank_dims = definition.ranges, definition.bank_dims
+    stage.convolution_dims = definition.convolution_dims
     return stage
 
 
@@ -42,44 +50,50 @@ def plan(
     *,
     prefix: str = "",
     only: Collection[str] | None = None,
-    focus: bool = False,
+    crops: Sequence[int] = (),
 ) -> Plan:
-    module, windows = model.module, None
-    resampling: Literal["bicubic", "antialiased"]
-    merging: glue.Merging
+    module, align_corners = model.module, False
     if isinstance(module, AotNetwork):
-        definitions = aot.definitions(module, *size, memory)
-        resampling, align_corners = "bicubic", module.align_corners
-        merging = "before upsampling" if module.merges_before_upsampling else "after upsampling"
-        small = {"shrink": glue.shrink(*size)}
+        definitions, align_corners = aot.definitions(module, *size, memory), module.align_corners
+        merging: glue.Merging = (
+            "before upsampling" if module.merges_before_upsampling else "after upsampling"
+        )
+        small = {
+            "shrink": glue.shrink(*size),
+            "resize": glue.resize(*size),
+            "merge": glue.merge(definitions["propagate"].outputs["logits"], merging, align_corners),
+        }
     else:
-        network = Sam2Network(module, *size).requires_grad_(False)
-        windows = sam2.focus_windows(*network.grid) if focus else sam2.whole_frames(*network.grid)
-        definitions = sam2.definitions(network, memory, windows)
-        resampling, align_corners, merging, small = "antialiased", False, "independent", {}
-    small["resize"] = glue.resize(*size, resampling)
-    small["merge"] = glue.merge(definitions["propagate"].outputs["logits"], merging, align_corners)
+        sizes = input_sizes(size, list(crops))
+        network = Sam2Network(module, sizes).requires_grad_(False)
+        batch = MAX_BATCH if crops and not only else 1
+        definitions, grid = sam2.definitions(network, sizes, memory, batch), sam2.grid_ranges(sizes)
+        small = {
+            "crop": cropping.crop(grid),
+            "paste": cropping.paste(grid),
+            "label": cropping.label(),
+        }
 
     stages = {}
     for role in only or [*definitions, *small]:
         name = f"{prefix}{role}-{size[0]}x{size[1]}"
         if role in small:
             file = f"{name}.glue.onnx"
-            stage = Stage(name, small[role].inputs, small[role].outputs, file, file)
+            on_gpu = f"{name}.gpu.onnx" if small[role].gpu_model else file
+            stage = Stage(name, small[role].inputs, small[role].outputs, file, on_gpu)
             stage.ranges = small[role].ranges
         else:
             stage = _stage(name, definitions[role])
         stages[role] = stage
-    return Plan(
-        Network(*size, resampling, stages, align_corners, windows=windows), definitions, small
-    )
+    return Plan(Network(*size, stages, align_corners, crops=list(crops)), definitions, small)
 
 
 def detector_plan(detector: DetectorNetwork) -> Plan:
     height, width = detector.size
     definition = Definition(detector, lambda x: detector(x["image"]), image_input(height, width))
+    definition.int8_part = detector.linear_part
     stages = {"detect": _stage(f"detect-{height}x{width}", definition)}
-    network = Network(height, width, "antialiased", stages, False, classes=detector.classes)
+    network = Network(height, width, stages, False, classes=detector.classes)
     return Plan(network, {"detect": definition}, {})
 
 
@@ -88,13 +102,24 @@ def write(plan: Plan, role: str, folder: Path, precision: str) -> None:
     stage = plan.network.stages[role]
     if role in plan.glue:
         ir.save(plan.glue[role].model, folder / stage.cpu_graph)
+        if on_gpu := plan.glue[role].gpu_model:
+            ir.save(on_gpu, folder / stage.gpu_graph)
         return
     definition = plan.definitions[role]
     traced = trace(definition)
+    # The published model's masks, and those of an fp32 folder, are the reference for the others.
+    may_round = precision == "fp16" and bool(plan.network.crops or role == "detect")
+    int8_part = definition.int8_part if may_round else None
+    if int8_part:
+        quantization.mark_linear_layers(traced, int8_part)
     tidy(traced)
     if role == "detect":
         fold_padding_masks(traced)
     ir.save(lowering.for_cpu(traced), folder / stage.cpu_graph)
+    if int8_part:
+        stage.int8_graph, rounded = f"{stage.name}.int8.onnx", traced.clone()
+        quantization.quantize(rounded)
+        ir.save(lowering.for_cpu(rounded), folder / stage.int8_graph)
     ir.save(lowering.for_gpu(traced, definition, precision), folder / stage.gpu_graph)
     if lowering.has_large_attention(traced, definition):
         stage.cuda_graph = f"{stage.name}.cuda.onnx"

@@ -1,6 +1,6 @@
 """What a stage is before export: a PyTorch function of named tensors."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -20,8 +20,10 @@ class Definition:
     inputs: dict[str, Tensor]
     ranges: dict[str, tuple[int, int, int]] = field(default_factory=dict)
     bank_dims: list[str] = field(default_factory=list)
-    # The names of an output's first sizes, where they vary.
-    leading: dict[str, list[str]] = field(default_factory=dict)
+    # An output's first sizes, up to the last one that varies.
+    leading: Mapping[str, Sequence[int | str]] = field(default_factory=dict)
+    convolution_dims: list[str] = field(default_factory=list)
+    int8_part: nn.Module | None = None  # whose linear layers the CPU may run in int8
     outputs: dict[str, Tensor] = field(init=False)
 
     def __post_init__(self) -> None:

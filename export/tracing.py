@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 from trt_vos.engines.manifest import SOURCE
 from trt_vos.export.graphs import OPSET
 from trt_vos.export.stages import Definition
+from trt_vos.model.attention import taken_shape
 from trt_vos.plugins.geometry import CORRELATION, DOMAIN, MEMORY_ATTENTION, SCATTER, SLOTS
 
 # Placeholders in the plugins' domain, which `lowering` replaces.
@@ -56,9 +57,12 @@ class _KeepWhole(TorchFunctionMode):
         if str(func) == "trt_vos.rotate.default":
             return _node(ROTATION, list(args), args[0].shape)
         if str(func) == "trt_vos.take.default":
-            table, index = args
-            shape = (*index.shape, *table.shape[1:])
-            return torch.onnx.ops.symbolic("Gather", args, dtype=table.dtype, shape=shape)
+            table, index, *axis = args
+            along = {"axis": axis[0] if axis else 0}
+            shape = taken_shape(*args)
+            return torch.onnx.ops.symbolic(
+                "Gather", [table, index], along, dtype=table.dtype, shape=shape
+            )
         return func(*args, **kwargs or {})
 
 
@@ -125,6 +129,11 @@ def trace(definition: Definition) -> ir.Model:
         )
     assert program is not None
     model = program.model
+    for value in model.graph.outputs:  # the exporter describes some sizes by formulas
+        shape = definition.outputs[str(value.name)].shape
+        value.shape = ir.Shape(
+            [x if x in sizes or isinstance(x, int) else definition.ranges[x][0] for x in shape]
+        )
     model.metadata_props.clear()
     model.graph.metadata_props.clear()
     for node in model.graph:

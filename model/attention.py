@@ -31,14 +31,18 @@ def attend_by_window(query: Tensor, key: Tensor, value: Tensor, heads: int = 1) 
 
 
 @torch.library.custom_op("trt_vos::take", mutates_args=())
-def take(table: Tensor, index: Tensor) -> Tensor:
-    """`table[index]`, in a form that exports as one plain Gather."""
-    return table[index]
+def take(table: Tensor, index: Tensor, axis: int = 0) -> Tensor:
+    """`table[index]` along an axis, in a form that exports as one plain Gather."""
+    return table.index_select(axis, index.flatten()).view(taken_shape(table, index, axis))
+
+
+def taken_shape(table: Tensor, index: Tensor, axis: int = 0) -> tuple[int, ...]:
+    return (*table.shape[:axis], *index.shape, *table.shape[axis + 1 :])
 
 
 @take.register_fake
-def _taken_like(table: Tensor, index: Tensor) -> Tensor:
-    return table.new_empty(*index.shape, *table.shape[1:])
+def _taken_like(table: Tensor, index: Tensor, axis: int = 0) -> Tensor:
+    return table.new_empty(taken_shape(table, index, axis))
 
 
 @torch.library.custom_op("trt_vos::rotate", mutates_args=())

@@ -46,6 +46,11 @@ class DetectorNetwork(nn.Module):
         self.classes = [name for name in names if name not in unused]
         self.columns = nn.Buffer(torch.tensor([n for n, x in enumerate(names) if x not in unused]))
 
+    @property
+    def linear_part(self) -> nn.Module:
+        """The module that holds the large linear layers, without the heads that follow them."""
+        return self.model.base_model
+
     def forward(self, image: torch.Tensor) -> dict[str, torch.Tensor]:
         """`image` is [1, 3, H, W], from 0 to 1. A box is its centre, width and height."""
         found = self.model(pixel_values=(image - self.mean) / self.deviation)

@@ -1,10 +1,11 @@
-"""SAM 2's image encoder on any rectangle of a frame, given as lists of cells.
+"""SAM 2's image encoder, for images of several sizes in one graph.
 
 A cell is 32x32 pixels. Hiera's first two stages attend within a cell, and its last two within a
-tile of cells or over all of them. So the number of cells and of tiles is all that varies, and which
-they are is data. `runtime.grid.encoder_tables` makes the lists.
+tile of cells or over all of them. So only the numbers of cells and of tiles vary with the size.
+Which cells form a tile is an input, which `runtime.grid.encoder_tables` makes.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -35,7 +36,7 @@ def _by_cell(grid: Tensor) -> Tensor:
 
 
 def _pooled(cells: Tensor) -> Tensor:
-    return cells.unflatten(1, (-1, 4)).amax(2)
+    return cells.unflatten(2, (-1, 4)).amax(3)
 
 
 class _Block(nn.Module):
@@ -52,16 +53,16 @@ class _Block(nn.Module):
         query, key, value = self.query(normed), self.key(normed), self.value(normed)
         if block.query_stride:
             query = _pooled(query)
-        cell_shape = query.shape[1:]
+        objects, cell_shape = query.shape[0], query.shape[2:]
         parts = [query, key, value]
         if is_tiled:
-            parts = [take(x, tiles).flatten(1, 2) for x in parts]
-        elif not self.is_within_cell:
-            parts = [x.flatten(0, 1)[None] for x in parts]
+            parts = [take(x, tiles, 1).flatten(2, 3).flatten(0, 1) for x in parts]
+        else:
+            parts = [x.flatten(0, 1) if self.is_within_cell else x.flatten(1, 2) for x in parts]
         query, key, value = parts
         seen = attend_by_window(query, key, value, block.attn.num_attention_heads)
-        seen = seen.reshape(-1, *cell_shape)
-        return block.attn.proj(take(seen, seats) if is_tiled else seen)
+        seen = seen.reshape(objects, -1, *cell_shape)
+        return block.attn.proj(take(seen, seats, 1) if is_tiled else seen)
 
     def forward(self, cells: Tensor, tiles: Tensor, seats: Tensor) -> Tensor:
         block = self.block
@@ -72,11 +73,21 @@ class _Block(nn.Module):
         return cells + block.mlp(block.layer_norm2(cells))
 
 
+def _neighbours(rows: int, columns: int) -> Tensor:
+    """For each patch [cells, 64], the four squares of 4x4 pixels that its convolution reads.
+
+    These are its own square and those above and to the left. Squares are numbered from 1, row by
+    row, and 0 is the padding.
+    """
+    squares = functional.pad(1 + torch.arange(rows * columns).view(rows, columns), (1, 0, 1, 0))
+    return _by_cell(squares.unfold(0, 2, 1).unfold(1, 2, 1).flatten(2)).int()
+
+
 class CellEncoder(nn.Module):
     position: Tensor
     neighbours: Tensor
 
-    def __init__(self, backbone: Any, height: int, width: int) -> None:
+    def __init__(self, backbone: Any, sizes: Sequence[tuple[int, int]]) -> None:
         super().__init__()
         self.stage_ends = backbone.stage_ends
         last_within_cell = self.stage_ends[1] + 1
@@ -85,30 +96,28 @@ class CellEncoder(nn.Module):
             for number, block in enumerate(backbone.blocks)
         )
         self.tile_cells = backbone.blocks[-1].window_size ** 2
-        rows, columns = height // _STRIDE, width // _STRIDE
-        position = backbone._get_pos_embed((rows, columns))[0]
-        self.register_buffer("position", _by_cell(position).contiguous())
-
-        # The 7x7 convolution of a patch reads 2x2 squares of 4x4 pixels: its own, and those before.
-        squares = torch.arange((rows + 1) * (columns + 1)).view(rows + 1, columns + 1)
-        neighbours = squares.unfold(0, 2, 1).unfold(1, 2, 1).flatten(2)
-        self.register_buffer("neighbours", _by_cell(neighbours).int())
+        grids = [(height // _STRIDE, width // _STRIDE) for height, width in sizes]
+        positions = [_by_cell(backbone._get_pos_embed(grid)[0]) for grid in grids]
+        self.register_buffer("position", torch.cat(positions))
+        self.register_buffer("neighbours", torch.cat([_neighbours(*grid) for grid in grids]))
         convolution = backbone.patch_embed.projection
         kernel = functional.pad(convolution.weight, (1, 0, 1, 0)).unflatten(3, (2, _STRIDE))
-        kernel = kernel.unflatten(2, (2, _STRIDE)).permute(0, 2, 4, 1, 3, 5).flatten(1)
+        kernel = kernel.unflatten(2, (2, _STRIDE)).permute(0, 2, 4, 3, 5, 1).flatten(1)
         self.embed = nn.Linear(kernel.shape[1], len(kernel))
         self.embed.weight.data, self.embed.bias.data = kernel, convolution.bias
 
     def forward(self, image: Tensor, cells: Tensor, tiles: Tensor, seats: Tensor) -> list[Tensor]:
-        """The four stages' outputs, [cells, 64, 16, 4 or 1, C].
+        """The four stages' outputs, [objects, cells, 64, 16, 4 or 1, C].
 
-        `cells` numbers the frame's cells row by row. `tiles` [tiles, 49] lists each tile's members
-        by their index in `cells`, with len(cells) for padding; `seats` is its inverse.
+        `cells` numbers an image's cells row by row, after those of the earlier sizes. `tiles`
+        [tiles, 49] lists each tile's members by their index in `cells`, with len(cells) for
+        padding; `seats` is its inverse.
         """
-        padded = functional.pad(image[0], (_STRIDE, 0, _STRIDE, 0))
-        squares = padded.unflatten(2, (-1, _STRIDE)).unflatten(1, (-1, _STRIDE))
-        squares = squares.permute(1, 3, 0, 2, 4).reshape(-1, 3 * _STRIDE**2)
-        patches = take(squares, take(self.neighbours, cells)).flatten(2)
+        objects, rows, _, columns, _, _ = image.shape
+        squares = image.reshape(objects, 4 * rows, _STRIDE, 4 * columns, 3 * _STRIDE)
+        squares = squares.transpose(2, 3).reshape(objects, -1, 3 * _STRIDE**2)
+        squares = functional.pad(squares, (0, 0, 1, 0))
+        patches = take(squares, take(self.neighbours, cells), 1).flatten(3)
         tokens = self.embed(patches) + take(self.position, cells)
         maps = []
         for number, block in enumerate(self.blocks):

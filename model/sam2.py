@@ -1,9 +1,6 @@
-"""SAM 2.1's video path at any input size, on the modules of `transformers`.
+"""SAM 2.1's video path at several input sizes, on the modules of `transformers`."""
 
-The library's code takes whole frames. This takes a window for each object, in which every token
-keeps the position codes of its place in the frame.
-"""
-
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +17,6 @@ WIDTH = 256
 MEMORY_WIDTH = 64
 POINTER_SPAN = 15
 _ABSENT = -1024.0
-_OUTSIDE = -20.0  # the logit outside a window
 
 
 def create(variant: Sam2Variant) -> nn.Module:
@@ -86,11 +82,15 @@ def _normed(norm: Any, tokens: Tensor) -> Tensor:
     return functional.layer_norm(tokens, norm.normalized_shape, norm.weight, norm.bias, norm.eps)
 
 
-def _pictures(tokens: Tensor) -> Tensor:
-    """Logits by token [N, rows, columns, 16] as maps [N, 1, 4 * rows, 4 * columns]."""
-    count, rows, columns, _ = tokens.shape
-    pixels = tokens.reshape(count, rows, columns, 2, 2, 2, 2).permute(0, 1, 3, 5, 2, 4, 6)
-    return pixels.reshape(count, 1, 4 * rows, 4 * columns)
+def _pictures(tokens: Tensor, places: Tensor) -> Tensor:
+    """Logits by token [N, tokens * 16] as maps [N, rows, 4, columns, 4]."""
+    pixels = tokens.reshape(-1, *places.shape, 2, 2, 2, 2).permute(0, 1, 3, 5, 2, 4, 6)
+    return pixels.reshape(-1, places.shape[0], 4, places.shape[1], 4)
+
+
+def _plain(pictures: Tensor) -> Tensor:
+    """Maps [N, rows, side, columns, side] as [N, 1, height, width]."""
+    return pictures.flatten(3).flatten(1, 2)[:, None]
 
 
 def _take_from_each(tables: Tensor, index: Tensor) -> Tensor:
@@ -100,11 +100,12 @@ def _take_from_each(tables: Tensor, index: Tensor) -> Tensor:
 
 
 class Sam2Network(nn.Module):
-    """A token is 16x16 pixels, and its place is its number in the frame's grid, row by row.
+    """A token is 16x16 pixels. Its place is its number in the image's grid, row by row, after the
+    places of the earlier `sizes`. So `places` [rows, columns] selects one size's position codes.
 
-    Features are by token: `coarse` [tokens, 256], and `middle` [tokens, 4 * 64] and `fine`
-    [tokens, 16 * 32], which hold a token's quarters and their quarters. Nothing between them and
-    the logits mixes neighbours, so a window is any list of places.
+    Features are [objects, rows, columns, C]: `coarse` with 256 channels, and `middle` with 4 * 64
+    and `fine` with 16 * 32, which hold a token's quarters and their quarters. A picture is
+    [rows, side, columns, side], which has the memory layout of [height, width].
     """
 
     cos: Tensor
@@ -114,22 +115,23 @@ class Sam2Network(nn.Module):
     decoder_position: Tensor
 
     @torch.no_grad()
-    def __init__(self, sam: Any, height: int, width: int) -> None:
+    def __init__(self, sam: Any, sizes: Sequence[tuple[int, int]]) -> None:
         super().__init__()
         self.sam = sam
-        self.size = (height, width)
-        rows, columns = self.grid = (height // 16, width // 16)
-        self.encoder = CellEncoder(sam.vision_encoder.backbone, height, width)
+        self.encoder = CellEncoder(sam.vision_encoder.backbone, sizes)
         self.layers: Any = nn.ModuleList(map(_MemoryLayer, sam.memory_attention.layers))
 
-        y, x = torch.from_numpy(np.indices(self.grid, np.float32)).flatten(1)
+        grids = [(height // 16, width // 16) for height, width in sizes]
+        indices = [torch.from_numpy(np.indices(grid, np.float32)).flatten(1).T for grid in grids]
+        y, x = torch.cat(indices).T
         frequencies = 10000 ** -(torch.arange(WIDTH // 4) / (WIDTH // 4))
         angles = torch.cat([x[:, None] * frequencies, y[:, None] * frequencies], 1)
-        centres = torch.stack([(x + 0.5) / columns, (y + 0.5) / rows], 1)
+        by_size = zip(indices, grids, strict=True)
+        centres = torch.cat([(own + 0.5) / torch.tensor(grid) for own, grid in by_size]).flip(1)
 
         def sine(encoding: nn.Module) -> Tensor:
-            code = encoding(torch.Size((1, 1, rows, columns)), y.device, torch.float32)
-            return code[0].flatten(1).T
+            codes = (encoding(torch.Size((1, 1, *grid)), y.device, y.dtype) for grid in grids)
+            return torch.cat([code[0].flatten(1).T for code in codes])
 
         def and_nowhere(table: Tensor) -> Tensor:
             """The place after the last is that of the pointers, which have no position."""
@@ -159,11 +161,13 @@ class Sam2Network(nn.Module):
     def encode(
         self, image: Tensor, cells: Tensor, tiles: Tensor, seats: Tensor, sources: Tensor
     ) -> tuple[Tensor, ...]:
-        """The features of every place. `sources` names the encoded token that stands for each."""
+        """The features. `sources` [rows, columns] puts the cells' tokens back in rows."""
         maps = zip(self.neck, self.encoder(image, cells, tiles, seats), strict=True)
         fine, middle, coarse, coarsest = (neck(tokens) for neck, tokens in maps)
-        by_token = (x.reshape(-1, x[0].numel() // 4) for x in (coarse + coarsest, middle, fine))
-        return tuple(take(x, sources) for x in by_token)
+        return tuple(
+            take(x.reshape(x.shape[0], -1, x.shape[2] * x.shape[3] // 4), sources, 1)
+            for x in (coarse + coarsest, middle, fine)
+        )
 
     def _rotate(self, tokens: Tensor, places: Tensor) -> Tensor:
         return rotate(tokens.flatten(0, -2), places.flatten(), self.cos, self.sin).view_as(tokens)
@@ -177,32 +181,33 @@ class Sam2Network(nn.Module):
         return torch.cat([of_frames, self.sam.temporal_positional_encoding_projection_layer(code)])
 
     def recall(
-        self, coarse: Tensor, window: Tensor, memory: Tensor, key_places: Tensor,
+        self, coarse: Tensor, places: Tensor, memory: Tensor, key_places: Tensor,
         key_ages: Tensor, pointer_ages: Tensor, spans: Tensor,
     ) -> Tensor:  # fmt: skip
-        """Each object's window [objects, tokens], conditioned on its span of `memory` [keys, 64].
+        """Each object's `coarse` features, conditioned on its span of `memory` [keys, 64].
 
         A key's age is 0 if its frame was prompted, or else 1 to 6. From 7 on it names an element of
         `pointer_ages`: a pointer is four keys.
         """
-        tokens = take(coarse, window) + take(self.image_position, window)
+        tokens = (coarse + take(self.image_position, places)).flatten(1, 2)
+        places = places.flatten().expand(tokens.shape[0], -1)
         placed = memory + take(self.memory_position, key_places)
         placed = placed + take(self._age_codes(pointer_ages), key_ages)
         for layer in self.layers:
             normed = layer.norm1(tokens)
             query, key = (
-                self._rotate(x(normed), window) for x in (layer.self_query, layer.self_key)
+                self._rotate(x(normed), places) for x in (layer.self_query, layer.self_key)
             )
             tokens = tokens + layer.self_out(attend_by_window(query, key, layer.self_value(normed)))
-            query = self._rotate(layer.query(layer.norm2(tokens)), window)
+            query = self._rotate(layer.query(layer.norm2(tokens)), places)
             keys = self._rotate(layer.key(placed), key_places)
             seen = memory_attention(query[:, :, None], keys[:, None], memory[:, None], spans)
             tokens = tokens + layer.out(seen.flatten(2))
             tokens = tokens + layer.contract(layer.expand(layer.norm3(tokens)).relu())
-        return self.sam.memory_attention.layer_norm(tokens)
+        return self.sam.memory_attention.layer_norm(tokens).view_as(coarse)
 
     def _decode(
-        self, image: Tensor, middle: Tensor, fine: Tensor, position: Tensor,
+        self, image: Tensor, middle: Tensor, fine: Tensor, places: Tensor,
         points: Tensor | None = None,
     ) -> tuple[Tensor, ...]:  # fmt: skip
         """For each object: its pixels' features [tokens * 16, 32], the four masks' filters over
@@ -213,7 +218,9 @@ class Sam2Network(nn.Module):
             points = self.sam.prompt_encoder.not_a_point_embed.weight.expand(2, -1)
         own = (decoder.obj_score_token, decoder.iou_token, decoder.mask_tokens)
         prompts = torch.cat([*(x.weight for x in own), points]).expand(image.shape[0], 1, -1, -1)
-        tokens, image, position = prompts, image[:, None], position[:, None]
+        image, middle, fine = (x.flatten(1, 2) for x in (image, middle, fine))
+        tokens, image = prompts, image[:, None]
+        position = take(self.decoder_position, places.flatten())[None, None]
         transformer = decoder.transformer
         for layer in transformer.layers:
             tokens, image, _ = layer(tokens, image, prompts, position, None)
@@ -230,8 +237,8 @@ class Sam2Network(nn.Module):
         return pixels, filters, quality, tokens[:, 2:6], presence
 
     def _choose(self, *features: Tensor) -> tuple[Tensor, ...]:
-        """For each object: logits [tokens, 16], its pointer, the presence logit and predicted IoU,
-        and how nearly another of the three masks, or none, was chosen.
+        """For each object: logits [tokens * 16], its pointer, the presence logit and predicted
+        IoU, and how nearly another of the three masks, or none, was chosen.
         """
         pixels, filters, quality, tokens, presence = self._decode(*features)
         quality = quality[:, 1:]
@@ -241,82 +248,64 @@ class Sam2Network(nn.Module):
         pointer = self.sam.object_pointer_proj(_take_from_each(tokens, best))
         pointer = torch.where(presence > 0, pointer, self.sam.no_object_pointer)
         logits = (pixels @ _take_from_each(filters, best)[:, :, None])[:, :, 0]
-        logits = torch.where(presence > 0, logits, _ABSENT).unflatten(1, (-1, 16))
+        logits = torch.where(presence > 0, logits, _ABSENT)
         return logits, pointer, torch.cat([presence, top], 1), margin
 
     def _unprompted(self) -> Tensor:
         return self.sam.prompt_encoder.no_mask_embed.weight[0]
 
     def predict(
-        self, recalled: Tensor, middle: Tensor, fine: Tensor, window: Tensor, seats: Tensor
+        self, recalled: Tensor, middle: Tensor, fine: Tensor, places: Tensor
     ) -> tuple[Tensor, ...]:
-        """As `_choose`, with logits [objects, 1, H/4, W/4], and which tokens the masks cover.
-
-        `seats` [objects, places] inverts `window`, with its length for a place outside it.
-        """
-        others = (take(x, window) for x in (middle, fine, self.decoder_position))
-        logits, *choice = self._choose(recalled + self._unprompted(), *others)
-        everywhere = _take_from_each(functional.pad(logits, (0, 0, 0, 1), value=_OUTSIDE), seats)
-        covered = (logits.amax(2) > 0).int()
-        return _pictures(everywhere.unflatten(1, self.grid)), *choice, covered
+        """As `_choose`, with the logits as pictures, and the mask's area in each row and column."""
+        logits, *choice = self._choose(recalled + self._unprompted(), middle, fine, places)
+        logits = _pictures(logits, places)
+        mask = (logits > 0).float()
+        return logits, *choice, mask.sum((3, 4)).int(), mask.sum((1, 2)).int()
 
     def for_clicks(self, recalled: Tensor) -> Tensor:
         """Recalled tokens as the `coarse` input of `click`, which adds the code for no memory."""
         return recalled - self.sam.no_memory_embedding[0]
 
-    def _remember(self, coarse: Tensor, probabilities: Tensor, kept: Tensor) -> Tensor:
-        """`coarse` is [objects, rows, columns, 256]; `kept` lists its tokens that are stored."""
+    def _remember(self, coarse: Tensor, probabilities: Tensor) -> Tensor:
         encoder = self.sam.memory_encoder
         tokens = encoder.feature_projection(coarse.permute(0, 3, 1, 2))
         tokens = tokens + encoder.mask_downsampler(probabilities * 20 - 10)
-        tokens = encoder.projection(encoder.memory_fuser(tokens))
-        return _take_from_each(tokens.flatten(2).transpose(1, 2), kept)
+        return encoder.projection(encoder.memory_fuser(tokens)).permute(0, 2, 3, 1)
 
-    def memorize(
-        self, coarse: Tensor, logits: Tensor, scores: Tensor, patch: Tensor, kept: Tensor
-    ) -> Tensor:
-        """The memory of a rectangle of places [objects, rows, columns] of each object's mask."""
-        rows, columns = self.grid
-        pixels = logits.reshape(-1, rows, 2, 2, columns, 2, 2).permute(0, 1, 4, 2, 5, 3, 6)
-        cropped = _pictures(_take_from_each(pixels.reshape(-1, rows * columns, 16), patch))
-        mask = functional.interpolate(cropped, scale_factor=4, mode="bilinear").sigmoid()
+    def memorize(self, coarse: Tensor, logits: Tensor, scores: Tensor) -> Tensor:
+        """The memory [objects, rows, columns, 64] of each object's predicted mask."""
+        mask = functional.interpolate(_plain(logits), scale_factor=4, mode="bilinear").sigmoid()
         occlusion = self.sam.occlusion_spatial_embedding_parameter
         hidden = torch.where(scores[:, :1] > 0, 0.0, occlusion)[:, None, None]
-        return self._remember(take(coarse, patch), mask, kept) + hidden
-
-    def _whole_frame(
-        self, image: Tensor, middle: Tensor, fine: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        return image[None], middle[None], fine[None], self.decoder_position[None]
+        return self._remember(coarse, mask) + hidden
 
     def _dense_prompt(self, logits: Tensor) -> Tensor:
-        return self.sam.prompt_encoder.mask_embed(logits)[0].flatten(1).T
+        return self.sam.prompt_encoder.mask_embed(logits).permute(0, 2, 3, 1)
 
     def reference(
-        self, coarse: Tensor, middle: Tensor, fine: Tensor, mask: Tensor, kept: Tensor
+        self, coarse: Tensor, middle: Tensor, fine: Tensor, places: Tensor, mask: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The memory, pointer and margin of a given mask [H, W], which must not be empty."""
-        mask = mask.float()[None, None]
+        """The memory, pointer and margin of a given mask, which must not be empty."""
+        mask = _plain(mask.float())
         image = coarse + self._dense_prompt(self.sam.mask_downsample(mask))
-        _, pointer, _, margin = self._choose(*self._whole_frame(image, middle, fine))
-        memory = self._remember(coarse.view(1, *self.grid, -1), mask, kept[None])
-        return memory[0], pointer, margin
+        _, pointer, _, margin = self._choose(image, middle, fine, places)
+        return self._remember(coarse, mask), pointer, margin
 
     def click(
-        self, coarse: Tensor, middle: Tensor, fine: Tensor, points: Tensor, kinds: Tensor,
-        hint: Tensor, use_hint: Tensor,
+        self, coarse: Tensor, middle: Tensor, fine: Tensor, places: Tensor, points: Tensor,
+        kinds: Tensor, hint: Tensor, use_hint: Tensor,
     ) -> tuple[Tensor, Tensor]:  # fmt: skip
         """Four candidate masks and their predicted IoUs.
 
         `points` [N, 2] are x and y from 0 to 1. `kinds` are 0 outside, 1 inside, 2 and 3 a box's
-        corners, 4 padding. `hint` [H/4, W/4] holds the logits of a mask to refine.
+        corners, 4 padding. `hint` holds the logits of a mask to refine.
         """
         prompts = self.sam.prompt_encoder
         table = torch.cat([prompts.point_embed.weight, prompts.not_a_point_embed.weight])
         placed = torch.where(kinds[:, None] < 4, prompts.shared_embedding(points), 0.0)
-        dense = torch.where(use_hint > 0, self._dense_prompt(hint[None, None]), self._unprompted())
+        dense = torch.where(use_hint > 0, self._dense_prompt(_plain(hint)), self._unprompted())
         image = coarse + self.sam.no_memory_embedding[0] + dense
-        features = self._whole_frame(image, middle, fine)
-        pixels, filters, quality, *_ = self._decode(*features, placed + take(table, kinds))
-        masks = (filters[0] @ pixels[0].T).view(4, *self.grid, 16)
-        return _pictures(masks)[:, 0], quality[0]
+        asked = placed + take(table, kinds)
+        pixels, filters, quality, *_ = self._decode(image, middle, fine, places, asked)
+        return _pictures(filters[0] @ pixels[0].T, places), quality[0]

@@ -64,8 +64,8 @@ def _combine(
 @triton.jit
 def memory_attention(
     query: tl.tensor, key: tl.tensor, value: tl.tensor, spans: tl.tensor, output: tl.tensor,
-    partials: tl.tensor, queries: tl.tensor, lines: tl.tensor, splits: tl.tensor,
-    is_combining: tl.tensor, heads: tl.constexpr, channels: tl.constexpr,
+    partials: tl.tensor, queries: tl.tensor, key_count: tl.tensor, lines: tl.tensor,
+    splits: tl.tensor, is_combining: tl.tensor, heads: tl.constexpr, channels: tl.constexpr,
     value_channels: tl.constexpr, query_block: tl.constexpr, key_block: tl.constexpr,
     channel_block: tl.constexpr, value_block: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -78,7 +78,9 @@ def memory_attention(
     row = tl.program_id(0) // parts * query_block + tl.arange(0, query_block)
     column = tl.program_id(0) % parts * value_block + tl.arange(0, value_block)
     line, inside = (owner * queries + row) * heads + head, row < queries
-    start, end = tl.load(spans + 2 * owner), tl.load(spans + 2 * owner + 1)
+    # TensorRT's builder runs plugins on made-up inputs, so a span may point anywhere.
+    start = tl.minimum(tl.maximum(tl.load(spans + 2 * owner), 0), key_count)
+    end = tl.minimum(tl.maximum(tl.load(spans + 2 * owner + 1), start), key_count)
     share = tl.cdiv(end - start, splits * key_block) * key_block
     start += split * share
     end = tl.minimum(end, start + share)

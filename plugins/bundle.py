@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 
 from trt_vos.plugins.geometry import KernelSpec, kernel_spec
 
-FORMAT = 2
+FORMAT = 3
 _ASSEMBLED_BY_CUDA_13 = 100  # from this capability on, Triton's machine code needs such a driver
 
 

@@ -123,7 +123,7 @@ class AttentionSpec(_Spec):
     @property
     def parameters(self) -> list[str]:
         numbers = f"*{self.dtype}"
-        return [numbers] * 3 + ["*i32", numbers, "*fp32"] + ["i32"] * 4
+        return [numbers] * 3 + ["*i32", numbers, "*fp32"] + ["i32"] * 5
 
     @property
     def _value_block(self) -> int:
@@ -169,8 +169,9 @@ class AttentionSpec(_Spec):
         splits = min(
             _blocks(_BUSY_PROGRAMS, across * down), _blocks(keys // objects, self._key_block)
         )
-        attend = Launch((across, splits, down), (queries, lines, splits, 0))
-        combine = Launch((_blocks(lines, COMBINED_LINES), parts, 1), (queries, lines, splits, 1))
+        sizes = queries, keys, lines, splits
+        attend = Launch((across, splits, down), (*sizes, 0))
+        combine = Launch((_blocks(lines, COMBINED_LINES), parts, 1), (*sizes, 1))
         return [attend, combine] if splits > 1 else [attend]
 
 

@@ -5,6 +5,7 @@ carries its kernels and running it needs no Triton.
 """
 
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,6 +25,16 @@ from trt_vos.plugins.geometry import (
 from trt_vos.plugins.launch import Launcher
 
 Compiler = Callable[[KernelSpec], Bundle]
+
+
+class _Failures(threading.local):
+    """What this thread's plugins have raised. TensorRT itself only prints an exception."""
+
+    def __init__(self) -> None:
+        self.messages: list[str] = []
+
+
+failures = _Failures()
 
 
 @functools.cache
@@ -105,7 +116,11 @@ def _plugin_class(trt: Any) -> Any:
         ) -> None:
             own = [workspace] if self.spec.workspace_bytes else []
             shapes = [tuple(described.dims) for described in input_descriptions]
-            self.launcher.launch([*inputs, *outputs, *own], shapes, stream)
+            try:
+                self.launcher.launch([*inputs, *outputs, *own], shapes, stream)
+            except Exception as error:
+                failures.messages.append(f"the {self.spec.op} plugin failed: {error}")
+                raise
 
     return Plugin
 

@@ -18,7 +18,7 @@ class Entry:
     frame: int
     prompted: bool
     # AOT: the identity slots in use when it was stored.
-    # SAM 2: the rectangle of tokens that is kept, or nothing if all are.
+    # SAM 2: the rectangle of tokens that it holds, or nothing for all those of a whole frame.
     covers: list[int] = field(default_factory=list)
 
 

@@ -4,47 +4,59 @@ A frame goes through `predict`, any number of `preview`s, and `commit`. Only the
 is remembered.
 """
 
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import functools
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from typing import Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
 from trt_vos.engines.manifest import MAX_SIDE
-from trt_vos.errors import Damaged, InputError, TrtVosError
+from trt_vos.errors import Damaged, InputError, NonFinite, TrtVosError
 from trt_vos.runtime.codes import Codes
 from trt_vos.runtime.detector import LEAST_SCORE, Detection, Detector
-from trt_vos.runtime.encoder import Encoder
-from trt_vos.runtime.engine import Engine, check_frame_size, check_takes_clicks
+from trt_vos.runtime.engine import Engine, check_takes_clicks
 from trt_vos.runtime.families.contract import Prediction
 from trt_vos.runtime.labels import MAX_ID, MOST_OBJECTS, GpuFrame
 from trt_vos.runtime.marks import Corners, Mark, Marks
 from trt_vos.runtime.masks import Masks
-from trt_vos.runtime.mattes import log_odds
+from trt_vos.runtime.mattes import Odds, log_odds
 from trt_vos.runtime.pipeline import Pipeline
-from trt_vos.runtime.prompter import Prompter
+from trt_vos.runtime.prompter import Prompter, Recalled
 from trt_vos.runtime.region import Region
 from trt_vos.runtime.stacking import Stacking, paste, stacked
-from trt_vos.runtime.state import Header, ObjectMemory, State
+from trt_vos.runtime.state import Header, State
 from trt_vos.runtime.subjects import subjects
-from trt_vos.runtime.workspace import Workspace
+
+_FIRST_FORMAT_WITH_CROPS = 3
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def _in_turn(
+    method: Callable[Concatenate["Core", Arguments], Result],
+) -> Callable[Concatenate["Core", Arguments], Result]:
+    """Makes a method wait for other trackers on the same GPU, and refuse a broken tracker."""
+
+    @functools.wraps(method)
+    def guarded(core: "Core", /, *arguments: Arguments.args, **named: Arguments.kwargs) -> Result:
+        if core._is_broken:
+            raise TrtVosError("a step failed half way; load a saved state, or make a new tracker")
+        with core.pipeline.turn():
+            return method(core, *arguments, **named)
+
+    return guarded
 
 
 class Core:
     """For frames of one height and width, from one thread at a time."""
 
     def __init__(self, engine: Engine, size: tuple[int, int]) -> None:
-        check_frame_size(engine, *size)
         self.engine, self.size = engine, size
-        self._workspace = Workspace(engine.runner)
-        self._device = self._workspace.device
-        try:
-            self._pipeline = Pipeline(self._workspace, engine.manifest, *size)
-        except BaseException:
-            self._device.close()
-            raise
-        self._family = self._pipeline.family
-        self._prompter: Prompter | None = None
+        self.pipeline = pipeline = Pipeline(engine, size)
+        self._workspace, self._device = pipeline.workspace, pipeline.device
+        self._family = pipeline.family
         self._detector: Detector | None = None
         self._selections: dict[int, tuple[object, Region]] = {}
         self._steps = 0
@@ -53,11 +65,10 @@ class Core:
         self._is_memorizing = False  # whether the queue holds changes to the memory
         # Of the frame at hand:
         self._predictions: Sequence[Prediction] = ()
-        self._layers: list[np.ndarray] = []
-        self._tracked: Masks | None = None
+        self._tracked = Masks([])
 
     def close(self) -> None:
-        self._device.close()
+        self.pipeline.close(not self._is_broken)
 
     @property
     def ids(self) -> list[int]:
@@ -66,12 +77,7 @@ class Core:
     @property
     def stage_seconds(self) -> dict[str, float]:
         """The time that each stage has taken so far, and under "set-up" that of loading them."""
-        return dict(self._workspace.seconds)
-
-    def _enter(self) -> None:
-        if self._is_broken:
-            raise TrtVosError("a step failed half way; load a saved state, or make a new tracker")
-        self._device.activate()
+        return {"set-up": 0.0, **self.pipeline.account.seconds}
 
     @contextmanager
     def _changing_memory(self) -> Iterator[None]:
@@ -84,54 +90,45 @@ class Core:
         self._workspace.finish()
         self._is_broken = self._is_memorizing = False
 
-    def _take(self, rgb: np.ndarray | GpuFrame, key: Hashable) -> None:
-        self._enter()
-        self._pipeline.frame.take(rgb, key)
-
-    def _ready_prompter(self) -> Prompter:
-        if self._prompter is None:
-            check_takes_clicks(self.engine)
-            encoder, own_network = self._pipeline.encoder, self.engine.manifest.prompter
-            if own_network:
-                encoder = Encoder(self._workspace, own_network, self._pipeline.frame)
-            self._prompter = Prompter(self._workspace, encoder, self.size)
-        self._prompter.encoder.run()
-        return self._prompter
+    def _prompter(self) -> Prompter:
+        check_takes_clicks(self.engine)
+        return self.pipeline.prompter
 
     def _depth(self, object_id: int) -> int:
         return self._stacking.depth(object_id) if self._family.can_overlap else 0
 
+    @_in_turn
     def predict(self, rgb: np.ndarray | GpuFrame, key: Hashable = None) -> None:
-        """Queue the tracking of the next frame. With a `key`, its encoding is cached."""
-        self._take(rgb, key)
-        self._predictions, self._tracked = self._family.propagate(self._steps), None
-        self._merge()
+        """Track into the next frame. With a `key`, its encoding is cached."""
+        self.pipeline.frame.take(rgb, key)
+        self._predictions = self._family.propagate(self._steps)
+        layers = self._merged()
+        while self._family.retry(self._steps):
+            layers = self._merged()
+        confidence = {
+            object_id: float(prediction.confidence[channel])
+            for prediction in self._predictions
+            for channel, object_id in enumerate(prediction.ids)
+            if object_id > 0 and prediction.confidence is not None
+        }
+        layers = list(map(Codes(self.ids).decoded, layers))
+        self._tracked = Masks(layers, {x: self._depth(x) for x in self.ids}, confidence)
+        self.pipeline.merger.labels.holds = self._tracked if len(layers) == 1 else None
 
-    def _merge(self) -> None:
-        merger, count = self._pipeline.merger, max(map(self._depth, self.ids), default=0) + 1
-        self._layers, codes = [], Codes(self.ids)
-        for depth in range(count):
-            members = [x for x in self._predictions if self._depth(max(x.ids)) == depth]
-            merger.merge(members, codes)
-            layer = self._device.download(merger.labels) if members else None
-            self._layers.append(np.zeros(self.size, np.uint8) if layer is None else layer)
-
-    def _tracked_masks(self) -> Masks:
-        """Wait for what `predict` finds."""
-        if self._tracked is None:
-            self._wait()
-            while self._family.retry(self._steps):
-                self._merge()
-                self._wait()
-            confidence = {
-                object_id: float(prediction.confidence[channel])
-                for prediction in self._predictions
-                for channel, object_id in enumerate(prediction.ids)
-                if object_id > 0 and prediction.confidence is not None
-            }
-            layers = list(map(Codes(self.ids).decoded, self._layers))
-            self._tracked = Masks(layers, {x: self._depth(x) for x in self.ids}, confidence)
-        return self._tracked
+    def _merged(self) -> list[np.ndarray]:
+        """Merge the predictions and wait. Returns a label map in `Codes` for each depth."""
+        merger, device = self.pipeline.merger, self.pipeline.frame.sized.device
+        layers, codes, merger.labels.holds = [], Codes(self.ids), None
+        for depth in range(max(map(self._depth, self.ids), default=0) + 1):
+            members = [
+                x for x in self._predictions if self._depth(max(x.ids)) == depth and not x.is_empty
+            ]
+            if members:
+                merger.merge(members, codes)
+            blank = np.zeros(self.size, np.uint8)
+            layers.append(device.download(merger.labels.buffer) if members else blank)
+        self._wait()
+        return layers
 
     def _region(self, mark: Mark, tracked: Masks) -> Region | None:
         """The pixels that a mark gives its object, or None if it leaves the object as it is."""
@@ -145,20 +142,22 @@ class Core:
         if mark.box is None and current.any():
             from trt_vos.runtime.corrections import refined  # SciPy takes a while to import
 
-            is_recalled = mark.id in self.ids and not mark.mask
-            recalled = self._family.recalled(self._steps, mark.id) if is_recalled else None
+            def recall(click: tuple[int, int]) -> Recalled | None:
+                is_tracked = mark.id in self.ids and not mark.mask
+                return self._family.recalled(self._steps, mark.id, click) if is_tracked else None
+
             others = tracked.others(mark.id)
-            return Region.of(refined(self._ready_prompter(), mark, current, others, recalled))
+            return Region.of(refined(self._prompter(), mark, current, others, recall))
         if not (mark.box or mark.points):
             return None
         return self._selected(mark)
 
     def _selected(self, mark: Mark) -> Region:
         """Each object's last one is kept, so that a click does not decode the others again."""
-        asked = self._pipeline.frame.key, mark
+        asked = self.pipeline.frame.key, mark
         earlier, region = self._selections.get(mark.id, (None, None))
         if region is None or asked[0] is None or asked != earlier:
-            region = Region.of(self._ready_prompter().mask(mark))
+            region = Region.of(self._prompter().mask(mark))
             if asked[0] is not None:
                 self._selections[mark.id] = asked, region
         if not region.area:
@@ -166,82 +165,77 @@ class Core:
         return region
 
     def _with_marks(self, marks: Marks) -> tuple[Masks, Stacking]:
-        self._enter()
-        tracked = self._tracked_masks()
+        tracked = self._tracked
         regions = {mark.id: found for mark in marks if (found := self._region(mark, tracked))}
         if not regions:
             return replace(tracked, layers=[x.copy() for x in tracked.layers]), self._stacking
         drawn = [mark.id for mark in marks if not mark.has_clicks]
         return paste(tracked, self._stacking, regions, drawn)
 
+    @_in_turn
     def preview(self, marks: Marks) -> Masks:
         """The predicted frame's masks with these marks. It changes nothing."""
         return self._with_marks(marks)[0]
 
+    @_in_turn
     def encode_for_clicks(self, rgb: np.ndarray, key: Hashable) -> None:
         """Put a frame's encoding in the cache, ahead of a `sketch`."""
-        self._take(rgb, key)
-        self._ready_prompter()
+        self.pipeline.frame.take(rgb, key)
+        self._prompter().prepare()
         self._wait()
 
+    @_in_turn
     def sketch(
         self, rgb: np.ndarray, key: Hashable, shown: Mapping[int, Region], marks: Marks
     ) -> Masks:
         """What marks make of the masks that are `shown`, on a core that tracks nothing."""
-        self._take(rgb, key)
+        self.pipeline.frame.take(rgb, key)
         self._tracked, self._stacking = stacked(self.size, shown)
         return self.preview(marks)
 
+    @_in_turn
     def commit(self, marks: Marks = ()) -> Masks:
         """Remember the predicted frame with these marks, and return its masks."""
-        masks, stacking = (
-            self._with_marks(marks) if marks else (self._tracked_masks(), self._stacking)
-        )
-        if masks.marked:
-            self._pipeline.encoder.run()
-            self._wait()
+        masks, stacking = self._with_marks(marks) if marks else (self._tracked, self._stacking)
         # A tracked frame joins the memory while the caller is busy with its masks.
         with self._changing_memory():
-            if masks.marked:
-                coded = Codes(masks.depths).encoded(masks.labels)
-                self._device.upload(self._pipeline.merger.labels, coded)
-                self._family.prompt(self._steps, masks)
-            else:
-                self._family.memorize(self._steps)
+            (self._family.prompt if masks.marked else self._family.memorize)(self._steps, masks)
         if masks.marked:
             self._wait()
         self._steps, self._stacking = self._steps + 1, stacking
         return masks
 
+    @_in_turn
     def softened(self, masks: Masks) -> Masks:
         """The latest masks, with what their soft edges are made from. Ask before `predict`."""
-        self._enter()
-        odds: dict[int, np.ndarray] = {}
-        for prediction in self._predictions:
-            odds |= log_odds(self._device.read(prediction.logits)[0], prediction.ids)
+        odds: dict[int, Odds] = {}
+        for x in (x for x in self._predictions if not x.is_empty):
+            odds |= log_odds(self._device.read(x.logits)[0], x.ids, x.rect)
         odds = {x: values for x, values in odds.items() if x not in masks.marked}
-        return replace(masks, odds=odds, align_corners=self._pipeline.network.align_corners)
+        return replace(masks, odds=odds, align_corners=self.pipeline.network.align_corners)
 
+    @_in_turn
     def remove(self, object_id: int) -> None:
         """Stop tracking an object. It comes before `predict`."""
-        self._enter()
         self._family.remove(object_id)
         self._stacking = self._stacking.without(object_id)
 
+    @_in_turn
     def detect(
         self, rgb: np.ndarray, classes: Collection[str], least_score: float
     ) -> list[Detection]:
-        self._enter()
         self._wait()
         if self._detector is None:
             assert self.engine.manifest.detector is not None
             self._detector = Detector(self._workspace, self.engine.manifest.detector)
         return self._detector.detect(rgb, classes, least_score)
 
+    @_in_turn
     def boxed(self, box: Corners) -> np.ndarray:
         """The mask of what is in a box, on the frame at hand."""
-        return self._ready_prompter().mask(Mark(1, box=box))
+        return self._prompter().mask(Mark(1, box=box))
 
+    @_in_turn
     def find_objects(
         self, rgb: np.ndarray, most: int, key: Hashable = None, *, uses_detector: bool = True
     ) -> tuple[np.ndarray, dict[int, str]]:
@@ -252,17 +246,17 @@ class Core:
 
         if not 0 < most < MOST_OBJECTS:
             raise InputError(f"max_objects must be from 1 to {MOST_OBJECTS - 1}")
-        self._take(rgb, key)
+        self.pipeline.frame.take(rgb, key)
         if uses_detector and self.engine.manifest.detector:
             labels, classes = subjects(
                 self.detect(rgb, (), LEAST_SCORE), self.size, most, self.boxed
             )
             if classes:
                 return labels, classes
-        return discovery.find_objects(self._ready_prompter(), rgb, most), {}
+        return discovery.find_objects(self._prompter(), rgb, most), {}
 
+    @_in_turn
     def snapshot(self) -> State:
-        self._enter()
         self._wait()
         header = replace(
             blank_state(self.engine, self._steps).header,
@@ -275,10 +269,10 @@ class Core:
 
     def restore(self, state: State) -> None:
         """Replace all that is remembered. After `Damaged`, another state must be restored."""
-        header, self._is_broken = state.header, False
-        self._enter()
-        with self._changing_memory():
-            self._workspace.pending.clear()
+        header = state.header
+        with self.pipeline.turn(), self._changing_memory():
+            with suppress(NonFinite):  # of the memory that is being replaced
+                self._workspace.finish()
             for object_id in self.ids:
                 self._family.remove(object_id)
             self._steps, self._predictions, self._stacking = header.frame, (), Stacking()
@@ -306,6 +300,12 @@ def blank_state(engine: Engine, steps: int = 0) -> State:
 def check_fits(engine: Engine, header: Header, name: object) -> None:
     """Refuse a state that another engine folder made."""
     manifest = engine.manifest
+    if header.format < _FIRST_FORMAT_WITH_CROPS and manifest.has_crops:
+        raise InputError(
+            f"{name} was saved by an earlier trt-vos, from whole frames, and this engine folder "
+            f"tracks on crops; it loads in a folder from `trt-vos build --model {header.model} "
+            "--preset exact`, with the same weights and --size"
+        )
     if header.recipe != manifest.recipe or header.memory_settings not in (None, manifest.memory):
         raise InputError(
             f"{name} was saved with other weights or settings ({header.model}); "
@@ -316,9 +316,3 @@ def check_fits(engine: Engine, header: Header, name: object) -> None:
         raise Damaged("its count of frames or their size is wrong")
     if header.memory and not sides:
         raise Damaged("it has objects, but no frame size")
-    is_cropped = any(x.is_cropped for x in header.memory if isinstance(x, ObjectMemory))
-    if is_cropped and manifest.networks[0].windows is None:
-        raise InputError(
-            f"{name} was saved with focus windows, which this older engine folder lacks; "
-            "load it with the engine folder that it came from"
-        )

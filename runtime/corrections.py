@@ -7,20 +7,20 @@ measures the outcome.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 from scipy import ndimage
 
 from trt_vos.runtime.marks import Mark, Point
-from trt_vos.runtime.mattes import upsample
-from trt_vos.runtime.prompter import Prompter, Recalled
+from trt_vos.runtime.prompter import Candidates, Prompter, Recalled
 
 _LEAST_TRUST, _LEAST_TRUST_WITH_MEMORY = 0.4, 0.3
 _HARMLESS_SHARE = 0.015  # of the object's area: a part this small needs no trust
 _NEAR_OUTLINE = 0.05  # times the square root of the object's area
 _Pixel = tuple[int, int]  # row and column
-_Decoded = tuple[np.ndarray, np.ndarray]  # the candidates' logits and predicted IoUs
+Recall = Callable[[_Pixel], Recalled | None]  # gives the object's tracking round a click
 
 
 def _pixel(point: Point, size: tuple[int, ...]) -> _Pixel:
@@ -75,12 +75,12 @@ class _Click:
         return float(predicted_iou * belonging * math.sqrt(left) * aim)
 
     def _best_part(
-        self, decoded: _Decoded, room: np.ndarray, least_trust: float, spared: list[_Pixel]
+        self, decoded: Candidates, room: np.ndarray, least_trust: float, spared: list[_Pixel]
     ) -> np.ndarray:
         """Of the connected pixels round the click on which a candidate differs from the mask."""
         best, most_trust = np.zeros_like(room), -math.inf
-        for logits, predicted_iou in zip(*decoded, strict=True):
-            candidate = upsample(logits, room.shape) > 0
+        for number, predicted_iou in enumerate(decoded.scores):
+            candidate = decoded.mask(number)
             differing = (candidate != self._current) & room
             if not differing[self._pixel]:
                 continue
@@ -92,7 +92,7 @@ class _Click:
                 best, most_trust = part, trust
         return best
 
-    def change(self, prompter: Prompter, asked: Mark, recalled: Recalled | None) -> np.ndarray:
+    def change(self, prompter: Prompter, asked: Mark, recall: Recall) -> np.ndarray:
         """The pixels that it turns over. `asked` is what the decoder is given."""
         current, contested = self._current, self._free | (self._side & self._giver)
         spared = [_pixel(x, current.shape) for x in asked.points] if self._is_negative else []
@@ -102,7 +102,7 @@ class _Click:
         # Without memory, a negative click alone does not say what is to stay.
         anchors = (_anchor(current, self._pixel),) if self._is_negative else ()
         plain = prompter.candidates(replace(asked, points=asked.points + anchors), current)
-        if recalled is None:
+        if (recalled := recall(self._pixel)) is None:
             return self._best_part(plain, contested, least_trust, spared)
         # Only memory can tell whose a pixel is.
         by_memory = prompter.candidates(asked, recalled)
@@ -115,19 +115,19 @@ def refined(
     mark: Mark,
     current: np.ndarray,
     others: np.ndarray,
-    recalled: Recalled | None,
+    recall: Recall,
 ) -> np.ndarray:
     """Each click is decoded by itself, so that a further one never spoils what the others did."""
     grown = current.copy()
     for point in mark.points:
         if not current[_pixel(point, current.shape)]:
             asked = Mark(mark.id, points=(point,))
-            grown |= _Click(point, current, others).change(prompter, asked, recalled)
+            grown |= _Click(point, current, others).change(prompter, asked, recall)
     result = grown.copy()
     for point in mark.negative_points:
         if grown[_pixel(point, current.shape)]:
             asked = replace(mark, negative_points=(point,))
-            result &= ~_Click(point, grown, others).change(prompter, asked, recalled)
+            result &= ~_Click(point, grown, others).change(prompter, asked, recall)
 
     # Whatever the decoder says, a click is obeyed where it lands.
     for radius in (1, 0):

@@ -24,7 +24,7 @@ class Detection:
 class Detector:
     def __init__(self, workspace: Workspace, network: Network) -> None:
         self._workspace, self._network = workspace, network
-        self._call = workspace.bind(network.stages["detect"], {})
+        self._call = workspace.call(network.stages["detect"], {})
 
     def _run(self, picture: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         call, device = self._call, self._workspace.device

@@ -58,7 +58,8 @@ def _candidates(prompter: Prompter, rgb: np.ndarray) -> Iterator[_Candidate]:
     height, width = prompter.size
     colours = None
     for x, y in _clicks():
-        maps, scores = prompter.candidates(Mark(1, ((x * width, y * height),)))
+        found = prompter.candidates(Mark(1, ((x * width, y * height),)))
+        maps, scores = found.logits, found.scores
         if colours is None:
             small = np.asarray(Image.fromarray(rgb).resize(maps.shape[:0:-1], Image.Resampling.BOX))
             colours = (small >> 5) @ np.array([64, 8, 1])

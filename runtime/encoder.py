@@ -1,100 +1,139 @@
-"""From a frame to the features that all objects share, with a bounded cache."""
+"""From a frame to its features, with a bounded cache."""
 
-import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from trt_vos.engines.manifest import Network
 from trt_vos.runtime.backends.contract import Buffer, Device
-from trt_vos.runtime.grid import Rect, encoder_tables
+from trt_vos.runtime.crops import Crop, Cropper
+from trt_vos.runtime.grid import grid_of
 from trt_vos.runtime.labels import GpuFrame
-from trt_vos.runtime.workspace import Call, CallsBySize, Workspace
+from trt_vos.runtime.sam2_stages import Sam2Stages, Size
+from trt_vos.runtime.workspace import Call, Workspace
 
 _CACHED_FRAMES = 8
-Features = dict[str, Buffer]
+
+
+@dataclass
+class Shared:
+    """A buffer that several trackers fill in turn."""
+
+    buffer: Buffer
+    holds: Hashable = None  # the last one's name for what it put there
 
 
 class CurrentFrame:
-    """The frame at hand. It goes to the device when an encoder first needs it."""
+    """One tracker's frame at hand. It goes to the device when an encoder needs it."""
 
-    def __init__(self, device: Device, height: int, width: int) -> None:
-        self.buffer = device.allocate((height, width, 3), np.dtype(np.uint8))
+    def __init__(self, sized: Workspace, size: tuple[int, int]) -> None:
+        """`sized` is the workspace of the frames' size."""
+        self.sized, self.size = sized, size
+        self._on_device = sized.keep(
+            "frame", lambda: Shared(sized.device.allocate((*size, 3), np.dtype(np.uint8)))
+        )
+        self.buffer = self._on_device.buffer
         self.key: Hashable = None
-        self.number = 0  # changes with each frame that is taken
-        self._device = device
-        self._unsent: np.ndarray | GpuFrame | None = None
+        self.name: Hashable = None  # no other picture has the same, in any tracker
+        self._owner = object()
+        self._rgb: np.ndarray | GpuFrame | None = None
 
     def take(self, rgb: np.ndarray | GpuFrame, key: Hashable = None) -> None:
         """With a `key` that names the picture, its encoding is cached."""
-        self._unsent, self.key = rgb, key
-        self.number += 1
+        self._rgb, self.key = rgb, key
+        self.name = object() if key is None else (self._owner, key)
 
     def send(self) -> None:
-        if self._unsent is not None:
-            self._device.upload_frame(self.buffer, self._unsent)
-            self._unsent = None
+        if self._rgb is not None and self._on_device.holds != self.name:
+            self._on_device.holds = None
+            self.sized.device.upload_frame(self.buffer, self._rgb)
+            self._on_device.holds = self.name
 
 
-class Encoder:
-    def __init__(self, workspace: Workspace, network: Network, frame: CurrentFrame) -> None:
-        self.network, self._device, self._frame = network, workspace.device, frame
-        self._resize = workspace.bind(network.stages["resize"], {"frame": frame.buffer})
-        stage, image = network.stages["encode"], self._resize.outputs
-        self._resized = self._encoded = 0  # the numbers of the frames that the buffers hold
-        self._cache: dict[Hashable, Features] = {}  # the least recently used is first
-        if network.windows is None:
-            self._encode = workspace.bind(stage, image)
-        else:
-            self._encode = self._aimed(
-                CallsBySize(workspace, stage, image), Rect.whole(network.grid)
-            )
-            # Regions get buffers of their own, so that a preview's encoding changes no result.
-            self._regions = CallsBySize(workspace, stage, image)
-        self.features = self._encode.outputs
+class _Cache:
+    """The features of the last whole frames that had a key."""
 
-    def _aimed(self, calls: CallsBySize, region: Rect) -> Call:
-        tile_side = math.isqrt(int(self.network.stages["encode"].inputs["tiles"].shape[1]))
-        tables = encoder_tables(region, self.network.grid, tile_side)
-        call = calls.get(cells=len(tables["cells"]), tiles=len(tables["tiles"]))
-        for name, table in tables.items():
-            self._device.upload(call[name], table)
-        return call
+    def __init__(self, device: Device, frame: CurrentFrame) -> None:
+        self._device, self._frame = device, frame
+        self._kept: dict[Hashable, dict[str, Buffer]] = {}  # the least recently used is first
 
-    def _run(self, encode: Call) -> None:
-        if self._resized != self._frame.number:
-            self._frame.send()
-            self._resize.run()
-            self._resized = self._frame.number
-        encode.run()
+    def _room(self, like: dict[str, Buffer]) -> dict[str, Buffer]:
+        if len(self._kept) == _CACHED_FRAMES:
+            return self._kept.pop(next(iter(self._kept)))
+        return {name: self._device.allocate(x.shape, x.dtype) for name, x in like.items()}
 
-    def _room(self) -> Features:
-        if len(self._cache) == _CACHED_FRAMES:
-            return self._cache.pop(next(iter(self._cache)))
-        return {name: self._device.allocate(x.shape, x.dtype) for name, x in self.features.items()}
+    def fill(self, call: Call, run: Callable[[], None]) -> None:
+        """Make the call's outputs those of the frame at hand, with `run` if need be."""
+        key = self._frame.key
+        if key in self._kept:
+            self._kept[key] = self._kept.pop(key)
+            for name, kept in self._kept[key].items():
+                self._device.copy(call[name], kept)
+            return
+        run()
+        if key is not None:
+            self._kept[key] = self._room(call.outputs)
+            for name, kept in self._kept[key].items():
+                self._device.copy(kept, call[name])
+
+
+class FrameEncoder:
+    """AOT's encoder, of whole frames. `device` holds the tracker's own memory."""
+
+    def __init__(
+        self, workspace: Workspace, network: Network, frame: CurrentFrame, device: Device
+    ) -> None:
+        self._frame, self._cache = frame, _Cache(device, frame)
+        self._encode = workspace.call(network.stages["encode"], {})
+        given = {"frame": frame.buffer, "image": self._encode["image"]}
+        self._resize = frame.sized.call(network.stages["resize"], given)
+
+    def _run(self) -> None:
+        self._frame.send()
+        self._resize.run()
+        self._encode.run()
 
     def run(self) -> None:
-        """Make `features` those of the whole frame at hand."""
-        key = self._frame.key
-        if self._encoded == self._frame.number:
-            return
-        if key in self._cache:
-            self._cache[key] = self._cache.pop(key)
-            for name, kept in self._cache[key].items():
-                self._device.copy(self.features[name], kept)
-        else:
-            self._run(self._encode)
-            if key is not None:
-                self._cache[key] = self._room()
-                for name, kept in self._cache[key].items():
-                    self._device.copy(kept, self.features[name])
-        self._encoded = self._frame.number
+        """Make the outputs of `encode` those of the frame at hand."""
+        if self._encode.holds != self._frame.name:
+            self._cache.fill(self._encode, self._run)
+            self._encode.holds = self._frame.name
 
-    def run_on(self, region: Rect) -> Features:
-        """Features that are right within a region of the frame at hand."""
-        if region == Rect.whole(self.network.grid):
-            self.run()
-            return self.features
-        call = self._aimed(self._regions, region)
-        self._run(call)
-        return call.outputs
+
+class CropEncoder:
+    """SAM 2's encoder, of any part of a frame. `device` holds the tracker's own memory."""
+
+    def __init__(
+        self, workspace: Workspace, network: Network, frame: CurrentFrame, device: Device
+    ) -> None:
+        self.frame, self._cache, self._device = frame, _Cache(device, frame), device
+        self.stages, self.cropper = Sam2Stages(workspace, network), Cropper(network, frame.size)
+
+    def crop_call(self, size: Size) -> Call:
+        given = {"frame": self.frame.buffer, "image": self.stages.encode(size)["image"]}
+        (rows, columns), stage = grid_of(size), self.stages.network.stages["crop"]
+        return self.frame.sized.call(
+            stage, given | self.stages.places(size), rows=rows, columns=columns
+        )
+
+    def _run(self, encode: Call, crops: Sequence[Crop]) -> None:
+        self.frame.send()
+        for number, crop in enumerate(crops):
+            call = self.crop_call(crop.size)
+            call.upload(rect=np.array(crop.rect))
+            call.run()
+            if len(crops) > 1:
+                self._device.copy(encode["image"].rows(number), call["image"])
+        encode.run()
+
+    def run(self, *crops: Crop) -> Call:
+        """The call of `encode` whose outputs are the features of these crops, of one size."""
+        encode, name = self.stages.encode(crops[0].size, len(crops)), (self.frame.name, crops)
+        if encode.holds != name:
+            if crops == (self.cropper.whole,):
+                self._cache.fill(encode, lambda: self._run(encode, crops))
+            else:
+                self._run(encode, crops)
+            encode.holds = name
+        return encode

@@ -2,11 +2,14 @@
 
 import logging
 import os
+import threading
+import weakref
 from pathlib import Path
 
 from trt_vos.engines.manifest import Manifest
 from trt_vos.errors import InputError
 from trt_vos.runtime.backends.contract import Backend
+from trt_vos.runtime.workspace import Workspace
 
 _log = logging.getLogger(__name__)
 
@@ -31,9 +34,12 @@ class Engine:
         cuda_graphs: bool = True,
     ) -> None:
         self.gpu: int | None = None  # the number of the one that it runs on
+        self._shared: Workspace | None = None
+        self._sharing = threading.Lock()
         if isinstance(folder, Manifest):
             assert not isinstance(backend, str)
             self.manifest, self.runner, self._reason = folder, backend, backend.name
+            self.batch = folder.batch
             return
         # A tracker over another back end, as in `make gpu-check`, must not need their libraries.
         from trt_vos.engines.folder import read_manifest
@@ -43,6 +49,42 @@ class Engine:
         self.runner, self._reason, self.gpu = choose(
             Path(folder), self.manifest, str(backend), device, threads, cuda_graphs
         )
+        # A batch gains nothing on a CPU, and in int8 its objects would share their scales.
+        self.batch = 1 if self.gpu is None else self.manifest.batch
+
+    def acquire_workspace(self) -> Workspace:
+        """The bound stages for one more tracker, which must release them.
+
+        On a GPU they hold contexts and CUDA graphs, which are slow to make, so all trackers share
+        them. On the CPU each tracker has its own, so that trackers run side by side.
+        """
+        with self._sharing:
+            if self._shared is None:
+                workspace = Workspace(self.runner)
+                if workspace.device.is_host:
+                    return workspace
+                self._shared, self._release = workspace, weakref.finalize(self, workspace.release)
+                self._release.atexit = False
+            return self._shared.acquire()
+
+    def warm_up(self, frame_size: tuple[int, int] | None = None) -> None:
+        """Load each tracking stage and run it at each of its shapes, so that no frame waits for it.
+
+        Give the video's height and width as `frame_size` to include the stages that depend on it.
+        """
+        from trt_vos.runtime.pipeline import warm_up  # it imports this module
+
+        warm_up(self, frame_size)
+
+    def close(self) -> None:
+        """Free the GPU's buffers, contexts and graphs, once the trackers that use them are closed.
+
+        That also happens when the engine is deleted. A later tracker makes them again.
+        """
+        with self._sharing:
+            if self._shared is not None:
+                self._shared = None
+                self._release()
 
     @property
     def model(self) -> str:

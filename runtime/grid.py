@@ -1,13 +1,14 @@
-"""Rectangles on a network's grid of tokens, and the index tables that SAM 2's stages take.
+"""Rectangles of pixels or tokens, and the index tables that SAM 2's stages take.
 
-A token is 16x16 pixels of the network's input. Its place is its number, counted row by row.
+A token is 16x16 pixels of the network's input. See `model.sam2` for its place.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from trt_vos.runtime.backends.contract import Arrays
+from trt_vos.engines.manifest import TOKEN_SIDE, Network
 
 Grid = tuple[int, int]  # rows and columns
 
@@ -23,10 +24,19 @@ class Rect(NamedTuple):
         return cls(0, 0, *grid)
 
     @classmethod
-    def around(cls, flags: np.ndarray) -> "Rect":
-        """The box of the true elements, of which there must be one."""
-        rows, columns = (np.flatnonzero(flags.any(axis)).tolist() for axis in (1, 0))
-        return cls(rows[0], columns[0], rows[-1] + 1, columns[-1] + 1)
+    def around(cls, mask: np.ndarray) -> "Rect":
+        """The box of a mask, which must not be empty."""
+        return cls.spanning(np.asarray(mask.any(1)), np.asarray(mask.any(0)))
+
+    @classmethod
+    def spanning(cls, rows: np.ndarray, columns: np.ndarray) -> "Rect":
+        """The box of the rows and columns that are not zero."""
+        y, x = np.flatnonzero(rows).tolist(), np.flatnonzero(columns).tolist()
+        return cls(y[0], x[0], y[-1] + 1, x[-1] + 1)
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        return slice(self.top, self.bottom), slice(self.left, self.right)
 
     @property
     def shape(self) -> Grid:
@@ -42,52 +52,42 @@ class Rect(NamedTuple):
     def __and__(self, other: "Rect") -> "Rect":
         return Rect(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
 
-    def grown(self, margin: int) -> "Rect":
-        return Rect(*(x - margin for x in self[:2]), *(x + margin for x in self[2:]))
+    def moved(self, down: int, across: int) -> "Rect":
+        return Rect(self.top + down, self.left + across, self.bottom + down, self.right + across)
 
     def is_within(self, grid: Grid) -> bool:
         return min(self.shape) > 0 and self & Rect.whole(grid) == self
 
-    def fits(self, shape: Grid) -> bool:
-        return all(own <= side for own, side in zip(self.shape, shape, strict=True))
-
-    def widened(self, shape: Grid, grid: Grid, step: int = 1) -> "Rect":
-        """The rectangle of a larger shape that is centred on this one, as far as the grid allows.
-
-        Its corner is a multiple of `step`, if all the arguments are.
-        """
-        top, left = (
-            min(max(start - (side - own) // (2 * step) * step, 0), whole - side)
-            for start, own, side, whole in zip(self[:2], self.shape, shape, grid, strict=True)
-        )
-        return Rect(top, left, top + shape[0], left + shape[1])
-
-    def places(self, outer: "Rect") -> np.ndarray:
-        """The numbers of its tokens [rows, columns] among those of a rectangle round it."""
-        rows = np.arange(self.top, self.bottom)[:, None] - outer.top
-        return rows * outer.shape[1] + np.arange(self.left, self.right) - outer.left
+    def holds(self, y: float, x: float) -> bool:
+        return self.top <= y < self.bottom and self.left <= x < self.right
 
 
-def seats_of(members: np.ndarray, count: int) -> np.ndarray:
-    """For each of `count` things, its index in `members`, or len(members) if it is not there."""
-    seats = np.full(count, len(members))
-    seats[members] = np.arange(len(members))
-    return seats
+def grid_of(size: tuple[int, int]) -> Grid:
+    return size[0] // TOKEN_SIDE, size[1] // TOKEN_SIDE
 
 
-def encoder_tables(region: Rect, grid: Grid, tile_side: int) -> Arrays:
-    """What `encode` takes to run on a region, whose corners are even. See `model.hiera`."""
-    cells = Rect(*(x // 2 for x in region))
-    rows, columns = cells.shape
-    padding = [(0, -side % tile_side) for side in cells.shape]
-    tiles = np.pad(cells.places(cells), padding, constant_values=cells.area)
+def first_place(network: Network, size: tuple[int, int] | None) -> int:
+    """Where an input size begins in the position tables. None gives the place after the last."""
+    earlier = network.sizes[: None if size is None else network.sizes.index(size)]
+    return sum(math.prod(grid_of(x)) for x in earlier)
+
+
+def token_places(network: Network, size: tuple[int, int]) -> np.ndarray:
+    """The place of each token [rows, columns] of an input size."""
+    return first_place(network, size) + np.arange(math.prod(grid_of(size))).reshape(grid_of(size))
+
+
+def encoder_tables(network: Network, size: tuple[int, int]) -> dict[str, np.ndarray]:
+    """The tables that `encode` takes for an input size. See `model.hiera`."""
+    tile_side = math.isqrt(int(network.stages["encode"].inputs["tiles"].shape[1]))
+    rows, columns = (side // 2 for side in grid_of(size))
+    cells = np.arange(rows * columns).reshape(rows, columns)
+    tiles = np.pad(cells, [(0, -x % tile_side) for x in cells.shape], constant_values=cells.size)
     tiles = tiles.reshape(len(tiles) // tile_side, tile_side, -1, tile_side).swapaxes(1, 2)
-    # A token outside the region takes the features of the nearest one inside.
-    y = (np.arange(grid[0])[:, None] - region.top).clip(0, 2 * rows - 1)
-    x = (np.arange(grid[1]) - region.left).clip(0, 2 * columns - 1)
+    y, x = np.indices(grid_of(size))
     return {
-        "cells": cells.places(Rect(0, 0, grid[0] // 2, grid[1] // 2)).ravel(),
+        "cells": first_place(network, size) // 4 + cells.ravel(),
         "tiles": tiles.reshape(-1, tile_side**2),
-        "seats": seats_of(tiles.ravel(), cells.area + 1)[:-1],
-        "sources": ((y // 2 * columns + x // 2) * 4 + y % 2 * 2 + x % 2).ravel(),
+        "seats": np.argsort(tiles.ravel(), kind="stable")[: cells.size],
+        "sources": cells[y // 2, x // 2] * 4 + y % 2 * 2 + x % 2,
     }

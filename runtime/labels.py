@@ -29,7 +29,8 @@ class GpuFrame:
     picture: Picture  # it owns the memory
     address: int
     shape: tuple[int, ...]
-    stream: int  # the one that may still be writing it
+    gpu: int | None  # its number; None where the array has no DLPack, which says so
+    stream: int  # without DLPack, the one that may still be writing it
 
 
 def check_size(height: int, width: int, what: str) -> None:
@@ -74,8 +75,9 @@ def as_any_frame(picture: Picture) -> np.ndarray | GpuFrame:
     if layout.get("strides") not in (None, (3 * width, 3, 1)):
         return as_frame(picture)
     check_size(height, width, "the frame")
-    stream = layout.get("stream") or _DEFAULT_STREAM  # PyTorch names none
-    return GpuFrame(picture, layout["data"][0], (height, width, 3), stream)
+    stream = layout.get("stream") or _DEFAULT_STREAM
+    gpu = int(picture.__dlpack_device__()[1]) if hasattr(picture, "__dlpack__") else None
+    return GpuFrame(picture, layout["data"][0], (height, width, 3), gpu, stream)
 
 
 def label_type(ids: Iterable[int]) -> type[np.uint8 | np.uint16]:

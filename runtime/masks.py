@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from trt_vos.runtime.labels import areas
-from trt_vos.runtime.mattes import soft_mask
+from trt_vos.runtime.mattes import Odds, soft_mask
 from trt_vos.runtime.region import Region
 
 
@@ -21,7 +21,7 @@ class Masks:
     confidence: Mapping[int, float] = field(default_factory=dict)
     marked: Sequence[int] = ()  # the objects whose masks come from marks
     warnings: Sequence[str] = ()
-    odds: Mapping[int, np.ndarray] = field(default_factory=dict)  # coarse, for soft masks
+    odds: Mapping[int, Odds] = field(default_factory=dict)  # for soft masks
     align_corners: bool = False
     classes: Mapping[int, str] = field(default_factory=dict)  # of the objects that were detected
 

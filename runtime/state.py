@@ -7,9 +7,9 @@ import numpy as np
 
 from trt_vos.engines.manifest import Memory
 from trt_vos.runtime.bank import Described
-from trt_vos.runtime.focus import Sighting
+from trt_vos.runtime.crops import Sighting
 
-FORMAT = 2
+FORMAT = 3
 
 
 @dataclass
@@ -19,11 +19,7 @@ class ObjectMemory:
     id: int
     frames: Described
     pointers: Described
-    sighting: Sighting | None = None  # with none, the whole of the next frame is searched
-
-    @property
-    def is_cropped(self) -> bool:
-        return any(rect for _, _, rect in self.frames)
+    last_seen: Sighting | None = None  # None where whole frames are tracked
 
 
 @dataclass

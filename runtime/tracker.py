@@ -30,7 +30,7 @@ class Tracker:
 
     def __init__(self, engine: EngineOrFolder, backend: str = "auto", *, void: bool = True) -> None:
         self.engine = as_engine(engine, backend)
-        self._void = void
+        self._void, self._owns_engine = void, self.engine is not engine
         self._core: Core | None = None  # made once the size of the frames is known
         self._last: Masks | None = None
         self._is_soft = False  # whether `_last` has what soft masks are made from
@@ -45,6 +45,8 @@ class Tracker:
     def close(self) -> None:
         self._is_closed = True
         self._use(None)
+        if self._owns_engine:
+            self.engine.close()
 
     def _use(self, core: Core | None) -> None:
         earlier, self._core, self._last = self._core, core, None

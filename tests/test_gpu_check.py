@@ -29,6 +29,11 @@ def test_it_needs_only_four_packages_and_says_when_there_is_no_gpu():
     assert done.returncode == 1 and "error: this check needs a GPU" in done.stderr
 
 
+def test_its_check_of_crops_runs_with_those_packages_on_the_cpu():
+    done = run("from gpu_check import crops; print(*crops.against_the_cpu(on_gpu=False))")
+    assert "'passed': True" in done.stdout, done.stdout + done.stderr
+
+
 @pytest.mark.gpu
 @pytest.mark.slow
 def test_it_passes_on_a_gpu():

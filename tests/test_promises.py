@@ -11,7 +11,6 @@ import pytest
 import trt_vos
 from support.running import drawn, iou
 from trt_vos.cli import main
-from trt_vos.engines.folder import read_manifest
 from trt_vos.jobs.record import read_record
 from trt_vos.runtime.state_file import read_state
 
@@ -37,6 +36,7 @@ FLAGS = {
 }
 PARAMETERS = {
     "Engine": "folder backend device threads cuda_graphs",
+    "Engine.warm_up": "self",
     "Prompt": "id points negative_points box absent",
     "track": "video engine mask prompts frame backend forward_only latest void detect detect_every",
     "Session": "engine clip backend forward_only void",
@@ -72,15 +72,25 @@ def test_every_released_parameter_keeps_its_place(name):
 
 
 def test_files_of_format_1_open_whole():
-    manifest = read_manifest(STORED)
-    stored = json.loads((STORED / "manifest.json").read_text())
-    assert list(manifest.networks[0].stages) == list(stored["networks"][0]["stages"])
-    assert (manifest.model, manifest.checksums) == ("aott", stored["checksums"])
-    assert manifest.engine_side == 8192 and not any(x.cuda_graph for x in manifest.stages())
+    recipe = json.loads((STORED / "manifest.json").read_text())["recipe"]
     assert read_record(STORED).objects[1].id == 2
     state = read_state(STORED / "state.npz")
-    assert (state.header.recipe, state.header.frame) == (manifest.recipe, 2)
+    assert (state.header.recipe, state.header.frame) == (recipe, 2)
     assert state.tensors["0.long_key0"].shape == (1, 25, 256)
+
+
+@pytest.mark.parametrize("command", ["validate", "inspect", "build --from"])
+def test_an_outdated_engine_folder_is_refused_with_the_command_that_rebuilds_it(command, cli):
+    arguments = command.split() if "--" in command else [command, "--engine"]
+    options = "--model aott --size 65x65 --random-weights --no-prompter --memory-gap 9999"
+    assert f"`trt-vos build {options} --out {STORED}`" in cli.refuses(*arguments, STORED)
+
+
+@pytest.mark.parametrize("release", ["1", "49a97fc"])
+def test_a_released_state_of_sam2_names_the_preset_that_it_needs(release, colours):
+    advice = "--model sam2.1-tiny --preset exact"
+    with trt_vos.Tracker(colours) as tracker, pytest.raises(trt_vos.InputError, match=advice):
+        tracker.load(STORED.parent / release / "sam2-state.npz")
 
 
 @pytest.mark.slow
@@ -94,7 +104,8 @@ def test_a_state_of_format_1_loads_into_a_new_build(builds):
 @pytest.mark.thorough
 @pytest.mark.parametrize("release", ["1", "49a97fc"])
 def test_a_released_state_of_sam2_loads_whole_into_an_exact_folder(release, builds, tmp_path):
-    folder = builds.folder("sam2-exact-small-input", "--preset", "exact", "--size", "256x256")
+    arguments = ("--preset", "exact", "--size", "256x256", "--target", "onnx")
+    folder = builds.folder("sam2-small-exact", *arguments)
     path = STORED.parent / release / "sam2-state.npz"
     frames, labels = drawn(3)
     with trt_vos.Tracker(folder) as tracker:

@@ -1,12 +1,13 @@
 """Chooses the back end and the device for an engine folder."""
 
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from trt_vos.engines.manifest import Manifest
 from trt_vos.engines.requirements import find_gpu, why_no_gpu
 from trt_vos.errors import InputError
-from trt_vos.runtime.backends import onnxruntime, openvino, tensorrt
+from trt_vos.runtime.backends import cpu_race, onnxruntime, openvino, tensorrt
 from trt_vos.runtime.backends.contract import Backend
 
 BACKENDS = ("auto", "tensorrt", "onnxruntime", "openvino")
@@ -18,9 +19,21 @@ class Choice(NamedTuple):
     gpu: int | None = None
 
 
-def _in_bf16(folder: Path, manifest: Manifest, threads: int, because: str = "") -> Choice:
-    loaded = openvino.OpenVinoBackend(folder, manifest, threads)
+def _in_bf16(loaded: Backend, because: str = "") -> Choice:
     return Choice(loaded, f"OpenVINO in bf16 on the CPU{because}")
+
+
+def _on_cpu(folder: Path, manifest: Manifest, backend: str, threads: int, because: str) -> Choice:
+    loaded = onnxruntime.OnnxRuntimeBackend(folder, manifest, None, threads, int8=True)
+    # Only a folder that trades exactness for speed has int8 graphs, or gets bf16 unasked.
+    if not manifest.networks[0].stages["encode"].int8_graph:
+        return Choice(loaded, f"ONNX Runtime on the CPU{because}")
+    if backend == "auto" and openvino.obstacle() is None:
+        make_bf16 = partial(openvino.OpenVinoBackend, folder, manifest, threads)
+        make_int8 = partial(onnxruntime.OnnxRuntimeBackend, folder, manifest, None, threads, True)
+        if cpu_race.is_bf16_faster(manifest, openvino.cpu_name(), make_bf16, make_int8):
+            return _in_bf16(make_bf16(), because)
+    return Choice(loaded, f"int8 with ONNX Runtime on the CPU{because}")
 
 
 def choose(
@@ -34,7 +47,7 @@ def choose(
     if backend == "openvino":
         if missing := openvino.obstacle():
             raise InputError(f"cannot use OpenVINO: {missing}")
-        return _in_bf16(folder, manifest, threads)
+        return _in_bf16(openvino.OpenVinoBackend(folder, manifest, threads))
     if backend != "onnxruntime":
         obstacle = tensorrt.obstacle(folder, manifest, gpu) if gpu else why_no_gpu()
         if gpu and obstacle is None:
@@ -51,10 +64,7 @@ def choose(
             raise InputError(f"cannot use {device}: {'; '.join(reasons)}")
         gpu = None
     because = f" ({'; '.join(reasons)})" if reasons else ""
-    # bf16 moves the masks a little, so it is only for folders that trade exactness for speed.
-    may_round = backend == "auto" and gpu is None and manifest.networks[0].has_focus
-    if may_round and manifest.precision == "fp16" and openvino.obstacle() is None:
-        return _in_bf16(folder, manifest, threads, because)
-    number = gpu.number if gpu else None
-    chosen = onnxruntime.OnnxRuntimeBackend(folder, manifest, number, threads)
-    return Choice(chosen, f"ONNX Runtime on {gpu.name if gpu else 'the CPU'}{because}", number)
+    if gpu is None:
+        return _on_cpu(folder, manifest, backend, threads, because)
+    chosen = onnxruntime.OnnxRuntimeBackend(folder, manifest, gpu.number, threads)
+    return Choice(chosen, f"ONNX Runtime on {gpu.name}{because}", gpu.number)

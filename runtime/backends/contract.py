@@ -40,7 +40,12 @@ class Buffer:
 
 
 class Device(Protocol):
-    """One tracker's memory and queue. Work runs in order, and is done after `synchronize`."""
+    """Memory and a queue. Work runs in order, and is done after `synchronize`."""
+
+    is_host: bool
+
+    def branch(self) -> "Device":
+        """A device on the same queue, with memory of its own that can be closed earlier."""
 
     def activate(self) -> None:
         """Make the device usable from the calling thread."""
@@ -55,7 +60,7 @@ class Device(Protocol):
         """A frame on a GPU must stay as it is until the next wait."""
 
     def download(self, buffer: Buffer) -> np.ndarray:
-        """An array that is filled by `synchronize`, and stays so until more work is queued."""
+        """An array that is filled by `finish`, and stays so until more work is queued."""
 
     def read(self, buffer: Buffer) -> np.ndarray:
         """Wait for the queue, and copy a buffer that is seldom read."""
@@ -65,9 +70,15 @@ class Device(Protocol):
 
     def copy(self, target: Buffer, source: Buffer) -> None: ...
 
+    def clear(self, buffer: Buffer) -> None: ...
+
     def stopwatch(self) -> "Stopwatch": ...
 
-    def synchronize(self) -> None: ...
+    def synchronize(self) -> None:
+        """Wait for the queue. The arrays of earlier downloads stay as they are."""
+
+    def finish(self) -> None:
+        """Wait for the queue. The caller reads its downloads before it queues more work."""
 
     def close(self) -> None: ...
 
@@ -105,4 +116,14 @@ def filled_part(
         if tensor.shape[0] in stage.bank_dims
         else buffers[name]
         for name, tensor in stage.inputs.items()
+    }
+
+
+def sizes_of(stage: Stage, buffers: Mapping[str, Buffer]) -> dict[str, int]:
+    """The value of each size that varies, where a stage is bound to these buffers."""
+    return {
+        size: value
+        for name, tensor in stage.inputs.items()
+        for size, value in zip(tensor.shape, buffers[name].shape, strict=True)
+        if isinstance(size, str)
     }

@@ -11,7 +11,7 @@ import numpy as np
 
 from trt_vos import cuda
 from trt_vos.runtime.backends.contract import Buffer
-from trt_vos.runtime.labels import GpuFrame
+from trt_vos.runtime.labels import GpuFrame, as_frame
 
 
 class GpuStopwatch:
@@ -29,16 +29,24 @@ class GpuStopwatch:
 
 
 class GpuDevice:
-    def __init__(self, gpu: int) -> None:
-        self._gpu = gpu
+    is_host = False
+
+    def __init__(self, gpu: int, trunk: "GpuDevice | None" = None) -> None:
+        self._gpu, self._trunk = gpu, trunk
         self.activate()
         self.owned = ExitStack()
         flags = cuda.driver().CUstream_flags.CU_STREAM_NON_BLOCKING
-        self.stream = self._own("cuStreamCreate", "cuStreamDestroy", flags)
+        self.stream: Any = (
+            trunk.stream if trunk else self._own("cuStreamCreate", "cuStreamDestroy", flags)
+        )
         self._frame_is_ready = self._own("cuEventCreate", "cuEventDestroy", 0)
         self._pinned: dict[Hashable, np.ndarray] = {}
-        self._in_flight: Counter[Hashable] = Counter()  # transfers since the last wait
+        # The transfers since the last `finish`.
+        self._in_flight: Counter[Hashable] = trunk._in_flight if trunk else Counter()
         self._scratch: Buffer | None = None
+
+    def branch(self) -> "GpuDevice":
+        return GpuDevice(self._gpu, self._trunk or self)
 
     def _own(self, create: str, destroy: str, *arguments: Any) -> Any:
         handle = cuda.call(create, *arguments)
@@ -50,19 +58,24 @@ class GpuDevice:
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Buffer:
         size = Buffer(0, shape, dtype).nbytes
-        address = int(self._own("cuMemAlloc", "cuMemFree", size))
-        cuda.call("cuMemsetD8Async", address, 0, size, self.stream)
-        return Buffer(address, shape, dtype)
+        buffer = Buffer(int(self._own("cuMemAlloc", "cuMemFree", size)), shape, dtype)
+        self.clear(buffer)
+        return buffer
+
+    def clear(self, buffer: Buffer) -> None:
+        cuda.call("cuMemsetD8Async", buffer.address, 0, buffer.nbytes, self.stream)
 
     def scratch(self, size: int) -> Buffer:
         """Working memory, which stages can share because they run one after another."""
+        if self._trunk:
+            return self._trunk.scratch(size)
         if self._scratch is None or self._scratch.nbytes < size:
             # A smaller area stays allocated: graphs that were captured on it still use it.
             self._scratch = self.allocate((max(size, 256),), np.dtype(np.uint8))
         return self._scratch
 
     def _mirror(self, buffer: Buffer) -> np.ndarray:
-        """Pinned memory for one transfer, which no other uses until the next wait."""
+        """Pinned memory for one transfer, which no other uses until the next `finish`."""
         tensor = buffer.address, buffer.shape
         self._in_flight[tensor] += 1
         key = tensor, self._in_flight[tensor]
@@ -91,11 +104,16 @@ class GpuDevice:
         self._send(buffer, mirror)
 
     def upload_frame(self, buffer: Buffer, frame: np.ndarray | GpuFrame) -> None:
+        if isinstance(frame, GpuFrame) and frame.gpu not in (None, self._gpu):
+            frame = as_frame(frame.picture)
         if not isinstance(frame, GpuFrame):
             self.upload(buffer, frame)
             return
-        cuda.call("cuEventRecord", self._frame_is_ready, frame.stream)
-        cuda.call("cuStreamWaitEvent", self.stream, self._frame_is_ready, 0)
+        if frame.gpu is None:
+            cuda.call("cuEventRecord", self._frame_is_ready, frame.stream)
+            cuda.call("cuStreamWaitEvent", self.stream, self._frame_is_ready, 0)
+        else:  # the frame's library makes our stream wait for the one that is writing it
+            frame.picture.__dlpack__(stream=int(self.stream))
         self.copy(buffer, Buffer(frame.address, buffer.shape, buffer.dtype))
 
     def download(self, buffer: Buffer) -> np.ndarray:
@@ -140,6 +158,9 @@ class GpuDevice:
 
     def synchronize(self) -> None:
         cuda.call("cuStreamSynchronize", self.stream)
+
+    def finish(self) -> None:
+        self.synchronize()
         self._in_flight.clear()
 
     def close(self) -> None:

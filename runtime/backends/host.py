@@ -26,6 +26,11 @@ class HostStopwatch:
 
 
 class HostDevice:
+    is_host = True
+
+    def branch(self) -> "HostDevice":
+        return self
+
     def activate(self) -> None:
         """Every thread can use the host."""
 
@@ -49,11 +54,16 @@ class HostDevice:
     def copy(self, target: Buffer, source: Buffer) -> None:
         array_of(target)[...] = array_of(source).reshape(target.shape)
 
+    def clear(self, buffer: Buffer) -> None:
+        array_of(buffer).fill(0)
+
     def stopwatch(self) -> HostStopwatch:
         return HostStopwatch()
 
     def synchronize(self) -> None:
         """Nothing is ever pending."""
+
+    finish = synchronize
 
     def close(self) -> None:
         """An array goes with its last buffer."""

@@ -4,7 +4,7 @@ import functools
 import io
 import logging
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from trt_vos.engines.folder import verify
 from trt_vos.engines.manifest import Manifest, Stage
 from trt_vos.engines.requirements import Obstacle, cuda_provider_obstacle
 from trt_vos.errors import InputError
-from trt_vos.runtime.backends.contract import Buffer, Device, Launch, filled_part
+from trt_vos.runtime.backends.contract import Buffer, Device, Launch, filled_part, sizes_of
 from trt_vos.runtime.backends.gpu import GpuDevice
 from trt_vos.runtime.backends.host import HostDevice
 
@@ -98,18 +98,28 @@ def cuda_obstacle(gpu: Gpu) -> Obstacle | None:
 class OnnxRuntimeBackend:
     name = "onnxruntime"
 
-    def __init__(self, folder: Path, manifest: Manifest, gpu: int | None, threads: int = 0) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        manifest: Manifest,
+        gpu: int | None,
+        threads: int = 0,
+        int8: bool = False,
+    ) -> None:
+        """With `int8`, the CPU runs the int8 graph of each stage that has one."""
         self._folder, self._manifest, self._gpu, self._threads = folder, manifest, gpu, threads
+        self._int8 = int8
         is_half = gpu is not None and manifest.precision == "fp16"
         self.float_type = np.dtype(np.float16 if is_half else np.float32)
-        self._sessions: dict[str, Any] = {}
+        self._sessions: dict[Hashable, Any] = {}
         self._lock = threading.Lock()
 
     def open(self) -> Device:
         return HostDevice() if self._gpu is None else GpuDevice(self._gpu)
 
     def _load(self, stage: Stage) -> Any:
-        name = stage.cpu_graph if self._gpu is None else stage.cuda_graph or stage.gpu_graph
+        on_cpu = (self._int8 and stage.int8_graph) or stage.cpu_graph
+        name = on_cpu if self._gpu is None else stage.cuda_graph or stage.gpu_graph
         verify(self._folder, self._manifest, [name])
         path = str(self._folder / name)
         if self._gpu is not None:
@@ -117,10 +127,14 @@ class OnnxRuntimeBackend:
         return ort.InferenceSession(path, session_options(self._threads), [CPU])
 
     def bind(self, device: Device, stage: Stage, buffers: Mapping[str, Buffer]) -> Launch:
+        # The CUDA provider plans a convolution again whenever its shape changes, so each shape
+        # gets a session of its own.
+        sizes = sizes_of(stage, buffers) if self._gpu is not None else {}
+        key = stage.name, *(sizes.get(name) for name in stage.convolution_dims)
         with self._lock:
-            if stage.name not in self._sessions:
-                self._sessions[stage.name] = self._load(stage)
-        session = self._sessions[stage.name]
+            if key not in self._sessions:
+                self._sessions[key] = self._load(stage)
+        session = self._sessions[key]
         binding = session.io_binding()
         place = ("cpu", 0) if self._gpu is None else ("cuda", self._gpu)
 

@@ -1,6 +1,6 @@
 """The OpenVINO back end: the networks in bf16, on CPUs that have instructions for it.
 
-The other stages run on ONNX Runtime in fp32, on the same buffers.
+The other stages run on ONNX Runtime, on the same buffers.
 """
 
 import functools
@@ -45,12 +45,16 @@ def obstacle() -> Obstacle | None:
     return None
 
 
+def cpu_name() -> str:
+    return str(_library().Core().get_property("CPU", "FULL_DEVICE_NAME"))
+
+
 class OpenVinoBackend:
     name, float_type = "openvino", np.dtype(np.float32)
 
     def __init__(self, folder: Path, manifest: Manifest, threads: int = 0) -> None:
         self._folder, self._manifest, self._core = folder, manifest, _library().Core()
-        self._in_fp32 = OnnxRuntimeBackend(folder, manifest, None, threads)
+        self._others = OnnxRuntimeBackend(folder, manifest, None, threads, int8=True)
         stages = (x for network in manifest.networks for x in network.stages.items())
         self._in_bf16 = {stage.name for role, stage in stages if role in _ROLES_IN_BF16}
         self._settings = {
@@ -79,7 +83,7 @@ class OpenVinoBackend:
 
     def bind(self, device: Device, stage: Stage, buffers: Mapping[str, Buffer]) -> Launch:
         if stage.name not in self._in_bf16:
-            return self._in_fp32.bind(device, stage, buffers)
+            return self._others.bind(device, stage, buffers)
         with self._lock:
             if stage.name not in self._requests:
                 self._requests[stage.name] = self._load(stage), threading.Lock()

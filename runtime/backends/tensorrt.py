@@ -1,7 +1,7 @@
 """The TensorRT back end.
 
 Each binding of a stage gets an execution context and a CUDA graph of its own, because a captured
-graph freezes its context's shapes and addresses. The contexts of one tracker share scratch memory.
+graph freezes its context's shapes and addresses. The contexts on one stream share scratch memory.
 """
 
 import logging
@@ -20,6 +20,7 @@ from trt_vos.engines.manifest import Manifest, Stage
 from trt_vos.engines.requirements import TURING, Obstacle, gpu_obstacle, tensorrt_obstacle
 from trt_vos.engines.tensorrt_api import Api
 from trt_vos.errors import InputError, TrtVosError
+from trt_vos.plugins.tensorrt_plugins import failures
 from trt_vos.runtime.backends.contract import Buffer, Launch
 from trt_vos.runtime.backends.gpu import GpuDevice
 from trt_vos.runtime.backends.kernel_cache import KernelCache
@@ -102,11 +103,17 @@ class _Binding:
         for name in self._stage.outputs:
             shape = tuple(context.get_tensor_shape(name))
             self._check(shape == buffers[name].shape, f"fit {name}, which it shapes {shape}")
-        scratch = self._device.scratch(context.update_device_memory_size_for_shapes())
+        self._api.logger.errors.clear()
+        size = context.update_device_memory_size_for_shapes()
+        # TensorRT answers 0 for an error, but also for an engine that needs no working memory.
+        needs_some = self._stage.engine and self._stage.engine.activation_bytes
+        self._check(size > 0 or not (needs_some or self._api.logger.errors), "size its memory")
+        scratch = self._device.scratch(size)
         context.set_device_memory(scratch.address, scratch.nbytes)
 
     def _enqueue(self) -> None:
-        self._check(self._context.execute_async_v3(int(self._device.stream)), "run it")
+        is_queued = self._context.execute_async_v3(int(self._device.stream))
+        self._check(is_queued and not failures.messages, "run it")
 
     def _captured(self) -> Callable[[], None]:
         """What queues the stage from now on: a CUDA graph, if it can be one."""

@@ -1,6 +1,6 @@
 """AOT's memory: groups of ten objects, each with the previous frame and a bank."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,7 +9,9 @@ from trt_vos.errors import Damaged
 from trt_vos.runtime.backends.contract import Buffer
 from trt_vos.runtime.bank import Bank, Entry
 from trt_vos.runtime.codes import Codes
+from trt_vos.runtime.encoder import CropEncoder, FrameEncoder
 from trt_vos.runtime.families.contract import Parts, Prediction
+from trt_vos.runtime.grid import Rect
 from trt_vos.runtime.masks import Masks
 from trt_vos.runtime.state import GroupMemory
 from trt_vos.runtime.workspace import Workspace
@@ -17,16 +19,28 @@ from trt_vos.runtime.workspace import Workspace
 _SLOTS = range(1, 11)
 
 
+def _slots(workspace: Workspace, network: Network) -> dict[str, Buffer]:
+    """Where `shrink` leaves a group's labels. The groups use it in turn."""
+    stage = network.stages["shrink"]
+    return workspace.keep(
+        (stage.name, "slots"),
+        lambda: {"slots": workspace.allocate(stage, stage.outputs["slots"], {})},
+    )
+
+
+def _spare_groups(workspace: Workspace, network: Network) -> list["_Group"]:
+    """A group's stages are bound to its bank, so later trackers take over whole groups."""
+    return workspace.keep((network.stages["propagate"].name, "spare groups"), list)
+
+
 class _Group:
-    def __init__(
-        self, workspace: Workspace, network: Network, memory: Memory, shared: Mapping[str, Buffer]
-    ) -> None:
+    def __init__(self, workspace: Workspace, network: Network, memory: Memory) -> None:
         stages, self._device = network.stages, workspace.device
         self.objects: dict[int, int] = {}  # slot: id
         self.previous_slots: list[int] = []  # those in use in short-term memory
-        self._shrink = workspace.bind(stages["shrink"], shared)
+        shared = workspace.call(stages["encode"], {}).outputs | _slots(workspace, network)
         self._propagate = workspace.bind(stages["propagate"], shared)
-        own = {**shared, **self._shrink.outputs, **self._propagate.buffers}
+        own = shared | self._propagate.buffers
         del own[CHECKSUM]
         self._memorize = workspace.bind(stages["memorize"], own)
         self._stored = self._memorize.outputs
@@ -44,18 +58,25 @@ class _Group:
         held = (slot for entry in self.bank.entries for slot in entry.covers)
         return {*self.objects, *self.previous_slots, *held}
 
-    def propagate(self) -> Prediction:
+    def clear(self) -> None:
+        self.objects, self.previous_slots = {}, []
+        self.bank.clear()
+
+    def warm_up(self) -> None:
+        self.remember(0, prompted=True)
+        self.propagate(Rect(0, 0, 1, 1))
+        self._memorize.run()
+        self.clear()
+
+    def propagate(self, rect: Rect) -> Prediction:
         count, known = len(self.bank), self.known_slots()
         self._device.upload(self._propagate["filled"], np.arange(self.bank.capacity) < count)
         self._propagate.run(frames=count)
         ids = [self.objects.get(slot, 0) if slot in known else -1 for slot in _SLOTS]
-        return Prediction(self._propagate["logits"], [0, *ids])
+        return Prediction(self._propagate["logits"], [0, *ids], rect)
 
-    def remember(self, frame: int, codes: Codes, prompted: bool) -> None:
-        slot_of = np.zeros(256, np.int32)
-        slot_of[[codes.of(x) for x in self.objects.values()]] = list(self.objects)
-        self._device.upload(self._shrink["slot_of"], slot_of)
-        self._shrink.run()
+    def remember(self, frame: int, prompted: bool) -> None:
+        """Its labels must be in the shared `slots`."""
         (self._reference if prompted else self._memorize).run()
         self.previous_slots = list(self.objects)
         if prompted or frame - max(entry.frame for entry in self.bank.entries) >= self._gap:
@@ -68,12 +89,39 @@ class _Group:
 
 class AotFamily:
     can_overlap = False
+    click_encoder: CropEncoder | None = None
 
     def __init__(self, parts: Parts) -> None:
-        self._encoder = parts.encoder
-        shared = parts.encoder.features | {"labels": parts.labels}
-        self._new_group = lambda: _Group(parts.workspace, parts.network, parts.memory, shared)
+        self._parts, self._spare = parts, _spare_groups(parts.workspace, parts.network)
+        self._encoder = FrameEncoder(parts.workspace, parts.network, parts.frame, parts.device)
+        given = {"labels": parts.labels.buffer} | _slots(parts.workspace, parts.network)
+        self._shrink = parts.frame.sized.call(parts.network.stages["shrink"], given)
         self._groups: list[_Group] = []
+
+    @staticmethod
+    def warm_up(workspace: Workspace, network: Network, memory: Memory, batch: int) -> None:
+        workspace.call(network.stages["encode"], {}).run()
+        spare = _spare_groups(workspace, network)
+        if not spare:
+            spare.append(_Group(workspace, network, memory))
+        spare[-1].warm_up()
+
+    def warm_up_frames(self) -> None:
+        self._encoder.run()
+        self._shrink.run()
+
+    def close(self, is_sound: bool) -> None:
+        while is_sound and self._groups:
+            self._spare.append(self._groups.pop())
+            self._spare[-1].clear()
+
+    def _new_group(self) -> _Group:
+        parts = self._parts
+        return (
+            self._spare.pop()
+            if self._spare
+            else _Group(parts.workspace, parts.network, parts.memory)
+        )
 
     @property
     def _active(self) -> list[_Group]:
@@ -86,14 +134,26 @@ class AotFamily:
     def propagate(self, frame: int) -> list[Prediction]:
         if self._active:
             self._encoder.run()
-        return [group.propagate() for group in self._active]
+        return [group.propagate(Rect.whole(self._parts.frame.size)) for group in self._active]
 
     def retry(self, frame: int) -> bool:
         return False
 
-    def memorize(self, frame: int) -> None:
+    def _remember(self, frame: int, masks: Masks, prompted: bool) -> None:
+        codes, labels = Codes(self.ids), self._parts.labels
+        if labels.holds is not masks:
+            self._parts.frame.sized.device.upload(labels.buffer, codes.encoded(masks.labels))
+        labels.holds = None
         for group in self._active:
-            group.remember(frame, Codes(self.ids), prompted=False)
+            slot_of = np.zeros(256, np.int32)
+            slot_of[[codes.of(x) for x in group.objects.values()]] = list(group.objects)
+            self._shrink.upload(slot_of=slot_of)
+            self._shrink.run()
+            group.remember(frame, prompted)
+
+    def memorize(self, frame: int, masks: Masks) -> None:
+        if self._active:
+            self._remember(frame, masks, prompted=False)
 
     def _free_slot(self) -> tuple[_Group, int]:
         # Filling the groups in use first keeps the calls for each frame few. It also gives them
@@ -110,18 +170,16 @@ class AotFamily:
         for object_id in sorted(set(masks.marked) - set(self.ids)):
             group, slot = self._free_slot()
             group.objects[slot] = object_id
-        for group in self._active:
-            group.remember(frame, Codes(self.ids), prompted=True)
+        self._remember(frame, masks, prompted=True)
 
-    def recalled(self, frame: int, object_id: int) -> None:
+    def recalled(self, frame: int, object_id: int, click: tuple[int, int]) -> None:
         """The prompter is another network, which cannot read AOT's memory."""
 
     def remove(self, object_id: int) -> None:
         for group in self._active:
             group.objects = {slot: x for slot, x in group.objects.items() if x != object_id}
             if not group.objects:
-                group.previous_slots = []
-                group.bank.clear()
+                group.clear()
 
     def describe(self) -> list[GroupMemory]:
         return [

@@ -7,8 +7,9 @@ from typing import Protocol
 import numpy as np
 
 from trt_vos.engines.manifest import Memory, Network
-from trt_vos.runtime.backends.contract import Buffer
-from trt_vos.runtime.encoder import Encoder
+from trt_vos.runtime.backends.contract import Buffer, Device
+from trt_vos.runtime.encoder import CropEncoder, CurrentFrame, Shared
+from trt_vos.runtime.grid import Rect
 from trt_vos.runtime.masks import Masks
 from trt_vos.runtime.prompter import Recalled
 from trt_vos.runtime.state import GroupMemory, ObjectMemory
@@ -19,46 +20,62 @@ from trt_vos.runtime.workspace import Workspace
 class Parts:
     """What a family works with."""
 
-    workspace: Workspace
+    workspace: Workspace  # other trackers may use it between this one's turns
+    device: Device  # for the memory that is this tracker's alone
     network: Network
     memory: Memory
-    encoder: Encoder
-    labels: Buffer  # of the frame at hand, at the video's size, in `Codes`
-    batch: int  # the most objects that may share a call
+    frame: CurrentFrame
+    labels: Shared  # at the video's size, in `Codes`
+    batch: int  # how many objects may share a call
 
 
 @dataclass
 class Prediction:
-    logits: Buffer  # [1, channels, H/4, W/4]
+    logits: Buffer  # [1, channels, height, width], coarse
     ids: list[int]  # of each channel: an object's, 0 for background, or -1 if it is unused
+    rect: Rect  # the part of the frame that the logits cover
     confidence: np.ndarray | None = None  # the model's own, where it has one; [channels]
+    is_empty: bool = False  # whether it is known to hold no pixel of any object
 
 
 class Family(Protocol):
     """Each method works on the frame at hand, and encodes what it needs of it."""
 
     can_overlap: bool  # whether each object is tracked by itself, so that two may share a pixel
+    click_encoder: CropEncoder | None  # its own encoder, if that also serves clicks
+
+    def __init__(self, parts: Parts) -> None: ...
+
+    @staticmethod
+    def warm_up(workspace: Workspace, network: Network, memory: Memory, batch: int) -> None:
+        """Run the stages that do not depend on the frames' size, at each of their shapes."""
+
+    def warm_up_frames(self) -> None:
+        """Run the stages that bring a frame to the network's size."""
+
+    def close(self, is_sound: bool) -> None:
+        """Hand back what later trackers can use, unless a failed step may have spoilt it."""
 
     @property
     def ids(self) -> list[int]: ...
 
     def propagate(self, frame: int) -> Sequence[Prediction]:
-        """Queue the prediction of every object."""
+        """Queue the prediction of every object. `retry` may yet change them."""
 
     def retry(self, frame: int) -> bool:
         """Look at the finished predictions, and queue again any that cannot be trusted.
 
-        It is called after each wait, until it returns False for having queued none.
+        It is called after each wait, until it returns False for having changed none.
         """
 
-    def memorize(self, frame: int) -> None:
-        """Remember a propagated frame, whose labels are in the shared buffer."""
+    def memorize(self, frame: int, masks: Masks) -> None:
+        """Remember a propagated frame."""
 
     def prompt(self, frame: int, masks: Masks) -> None:
         """Remember a frame on which old or new objects were marked. An absent one has no pixel."""
 
-    def recalled(self, frame: int, object_id: int) -> Recalled | None:
-        """What `propagate` knew of an object, if clicks can build on it."""
+    def recalled(self, frame: int, object_id: int, click: tuple[int, int]) -> Recalled | None:
+        """What tracking knows of an object, if a click on this row and column can build on it."""
 
     def remove(self, object_id: int) -> None: ...
 

@@ -1,52 +1,68 @@
 """SAM 2's memory policy: each object is tracked by itself, from banks of its own."""
 
 from collections.abc import Sequence
-from typing import Protocol
 
 import numpy as np
 
+from trt_vos.engines.manifest import Memory, Network
 from trt_vos.errors import Damaged
 from trt_vos.runtime.backends.contract import Buffer
+from trt_vos.runtime.crops import Crop, Looks
+from trt_vos.runtime.encoder import CropEncoder
 from trt_vos.runtime.families.contract import Parts, Prediction
+from trt_vos.runtime.families.sam2_looks import Later, Looker
 from trt_vos.runtime.families.sam2_track import Track
+from trt_vos.runtime.grid import Rect
 from trt_vos.runtime.masks import Masks
 from trt_vos.runtime.mattes import coverage
 from trt_vos.runtime.prompter import Recalled
+from trt_vos.runtime.sam2_stages import Sam2Stages
 from trt_vos.runtime.state import ObjectMemory
+from trt_vos.runtime.workspace import Workspace
+
+_ABSENT = np.array(-1024.0)  # the model's logit for an object that does not show
 
 
-class Calls(Protocol):
-    """Runs the stages of one format of engine folder. The methods are those of `Family`."""
-
-    def new_track(self) -> Track: ...
-
-    def propagate(self, frame: int, tracks: Sequence[Track]) -> None: ...
-
-    def retry(self, frame: int) -> bool: ...
-
-    def memorize(self, frame: int, tracks: Sequence[Track]) -> None: ...
-
-    def prompt(self, frame: int, track: Track, mask: np.ndarray) -> None:
-        """`mask` has the network's size, and is not empty."""
-
-    def prompt_absent(self, frame: int, track: Track) -> None:
-        """Remember the frame as the model does one on which it finds no object."""
-
-    def recalled(self, frame: int, track: Track) -> Recalled | None: ...
-
-
-def _network_mask(mask: np.ndarray, height: int, width: int) -> np.ndarray:
-    covered = coverage(mask, (height, width))
+def _network_mask(mask: np.ndarray, crop: Crop) -> np.ndarray:
+    covered = coverage(mask[crop.rect.slices], crop.size)
     return covered >= min(0.5, covered.max())  # an object of a few pixels must not vanish
 
 
 class Sam2Family:
     can_overlap = True
 
-    def __init__(self, parts: Parts, calls: Calls) -> None:
-        self._network, self._calls = parts.network, calls
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._encoder = CropEncoder(parts.workspace, parts.network, parts.frame, parts.device)
+        self.click_encoder: CropEncoder | None = self._encoder
+        self._stages, self._cropper = self._encoder.stages, self._encoder.cropper
+        self._looker = Looker(parts, self._encoder)
         self._tracks: dict[int, Track] = {}
         self._spare: list[Track] = []
+        # Of the frame at hand:
+        self._looks: dict[Track, Looks] = {}
+        self._queued: dict[Track, Later] = {}
+        self._prediction_name = object()
+
+    @staticmethod
+    def warm_up(workspace: Workspace, network: Network, memory: Memory, batch: int) -> None:
+        stages = Sam2Stages(workspace, network)
+        for size in reversed(stages.tracking_sizes):  # the largest sets the working memory
+            for objects in {batch if stages.can_batch(size) else 1, 1}:
+                stages.encode(size, objects).run()
+                call = stages.propagate(size, memory, objects)
+                workspace.device.clear(call["memory"])
+                call.upload(spans=np.tile([0, 1], objects))
+                call.run(keys=call["memory"].shape[0])
+                stages.memorize(size, memory, objects).run()
+            stages.reference(size).run()
+
+    def warm_up_frames(self) -> None:
+        for size in self._stages.tracking_sizes:
+            self._encoder.run(Crop(self._cropper.whole.rect, size))
+
+    def close(self, is_sound: bool) -> None:
+        """Its tracks are plain memory, which goes with the tracker."""
 
     @property
     def ids(self) -> list[int]:
@@ -54,33 +70,73 @@ class Sam2Family:
 
     def _track(self, object_id: int) -> Track:
         if object_id not in self._tracks:
-            self._tracks[object_id] = self._spare.pop() if self._spare else self._calls.new_track()
-            self._tracks[object_id].prediction.ids = [object_id]
+            track = self._spare.pop() if self._spare else Track(self._parts, self._stages)
+            self._tracks[object_id], track.prediction.ids = track, [object_id]
         return self._tracks[object_id]
 
     def propagate(self, frame: int) -> list[Prediction]:
-        self._calls.propagate(frame, list(self._tracks.values()))
-        return [track.prediction for track in self._tracks.values()]
+        tracks, self._prediction_name = self._tracks.values(), object()
+        self._looks = {track: self._cropper.looks(track.sighting, frame) for track in tracks}
+        self._queued = self._looker.look(frame, {x: next(self._looks[x]) for x in tracks})
+        return [track.prediction for track in tracks]
 
     def retry(self, frame: int) -> bool:
-        return self._calls.retry(frame)
+        crops, has_changed = {}, False
+        for track, later in self._queued.items():
+            try:
+                crops[track] = self._looks[track].send(later())
+            except StopIteration as finished:
+                track.seen = seen = finished.value
+                track.prediction.confidence = np.array([seen.confidence])
+                track.prediction.is_empty = seen.box is None
+                has_changed |= seen.box is None and later().box is not None
+        self._queued = self._looker.look(frame, crops)
+        return bool(crops) or has_changed
 
-    def memorize(self, frame: int) -> None:
-        self._calls.memorize(frame, list(self._tracks.values()))
+    def memorize(self, frame: int, masks: Masks) -> None:
+        for object_id, track in self._tracks.items():
+            if object_id not in masks.marked:
+                track.store(frame)
+
+    def _prompt(self, frame: int, track: Track, mask: np.ndarray) -> None:
+        box = Rect.around(mask)
+        crop = self._cropper.around(box)
+        self._encoder.run(crop)
+        call = self._stages.reference(crop.size)
+        call.upload(mask=_network_mask(mask, crop))
+        call.run()
+        track.store_prompted(frame, call["memory"], call["pointer"], crop.size, box)
+
+    def _prompt_absent(self, frame: int, track: Track) -> None:
+        """Remember the last look as the model does one in which it finds no object."""
+        assert track.seen is not None
+        crop, memory = track.seen.crop, self._parts.memory
+        self._encoder.run(crop)
+        self._stages.propagate(crop.size, memory).holds = None  # its outputs are overwritten
+        call = self._stages.memorize(crop.size, memory)
+        for name in ("logits", "scores"):
+            self._parts.device.write(call[name], _ABSENT)
+        call.run()
+        track.store_absent(frame, call["memory"], crop.size)
 
     def prompt(self, frame: int, masks: Masks) -> None:
-        unmarked = [track for x, track in self._tracks.items() if x not in masks.marked]
-        self._calls.memorize(frame, unmarked)
+        self.memorize(frame, masks)
         for object_id in masks.marked:
-            own = masks.mask(object_id)
-            if own.any():
-                mask = _network_mask(own, self._network.height, self._network.width)
-                self._calls.prompt(frame, self._track(object_id), mask)
+            if (own := masks.mask(object_id)).any():
+                self._prompt(frame, self._track(object_id), own)
             elif object_id in self._tracks:
-                self._calls.prompt_absent(frame, self._tracks[object_id])
+                self._prompt_absent(frame, self._tracks[object_id])
 
-    def recalled(self, frame: int, object_id: int) -> Recalled | None:
-        return self._calls.recalled(frame, self._tracks[object_id])
+    def recalled(self, frame: int, object_id: int, click: tuple[int, int]) -> Recalled:
+        track = self._tracks[object_id]
+        assert track.seen is not None
+        clicked = Rect(*click, click[0] + 1, click[1] + 1)
+        crop = self._cropper.for_clicks(clicked | (track.seen.box or clicked))
+        call = self._stages.propagate(crop.size, self._parts.memory)
+        name = self._prediction_name, object_id, crop
+        if call.holds != name:
+            self._looker.propagate(frame, {track: crop}).holds = name
+        return Recalled(crop, call["conditioned"], call["logits"])
 
     def remove(self, object_id: int) -> None:
         self._spare.append(self._tracks.pop(object_id))

@@ -1,88 +1,130 @@
 """What SAM 2 remembers of one object: a bank of frames, a bank of pointers, and where it was."""
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 
-from trt_vos.engines.manifest import Memory
 from trt_vos.errors import Damaged
-from trt_vos.runtime.backends.contract import Buffer, Device
+from trt_vos.runtime.backends.contract import Buffer
 from trt_vos.runtime.bank import Bank, Entry
-from trt_vos.runtime.families.contract import Prediction
-from trt_vos.runtime.focus import Sighting
-from trt_vos.runtime.grid import Grid, Rect
+from trt_vos.runtime.crops import Seen, Sighting
+from trt_vos.runtime.families.contract import Parts, Prediction
+from trt_vos.runtime.grid import Grid, Rect, grid_of
+from trt_vos.runtime.sam2_stages import Sam2Stages
 from trt_vos.runtime.state import ObjectMemory
+from trt_vos.runtime.workspace import dtype_on
 
-ABSENT = -1024.0  # the model's logit for an object that does not show
+
+class Remembered(NamedTuple):
+    """One frame in the bank."""
+
+    keys: Buffer  # [tokens, 64]
+    rect: Rect  # the tokens of its grid that these are
+    grid: Grid
+    age: int  # 0 if it was prompted, or else 1 for the newest, 2, ...
 
 
 class Track:
-    def __init__(
-        self, device: Device, memory: Memory, grid: Grid, buffers: dict[str, Buffer]
-    ) -> None:
-        """`buffers` has the banks' `frames` and `pointers`, and the last `logits` and `pointer`."""
-        self.buffers, self._gap, self._grid = buffers, memory.gap, grid
+    def __init__(self, parts: Parts, stages: Sam2Stages) -> None:
+        network, memory, device = parts.network, parts.memory, parts.device
+        self._gap, self._frame_size = memory.gap, parts.frame.size
+        self._has_crops, self._grids = (
+            bool(network.crops),
+            list(map(grid_of, stages.tracking_sizes)),
+        )
+        outputs = network.stages["reference"].outputs
+        dtype = dtype_on(parts.workspace.backend, outputs["memory"])
+        slot = stages.most_tokens, int(outputs["memory"].shape[-1])
+        width = int(outputs["pointer"].shape[-1])
         prompted = memory.prompted_frames
         self._keeps_several_prompts = prompted > 1
-        self.frames = Bank(device, {"memory": buffers["frames"]}, prompted, memory.recent_frames)
-        span = buffers["pointers"].shape[0] - prompted
-        self.pointers = Bank(device, {"pointer": buffers["pointers"]}, prompted, span)
-        self.sighting: Sighting | None = None
-        self.prediction = Prediction(buffers["logits"], [0])
-
-    def frame_ages(self) -> np.ndarray:
-        """For each frame in the bank, 0 if it was prompted, or else 1 for the newest, 2, ..."""
-        ages, recent = np.zeros(len(self.frames), int), self.frames.oldest_first(False)
-        ages[recent] = range(len(recent), 0, -1)
-        return ages
+        frames = {"memory": device.allocate((memory.frames, *slot), dtype)}
+        self.frames = Bank(device, frames, prompted, memory.recent_frames)
+        pointers = {"pointer": device.allocate((stages.pointers, width), dtype)}
+        self.pointers = Bank(device, pointers, prompted, stages.pointers - prompted)
+        self.sighting: Sighting | None = None  # None on whole frames
+        # Of the latest look, which joins the banks only when its frame is committed:
+        self.logits = device.allocate((16 * stages.most_tokens,), np.dtype(np.float32))
+        self.pointer, self.memory = device.allocate((1, width), dtype), device.allocate(slot, dtype)
+        self.prediction = Prediction(self.logits, [0], Rect.whole(self._frame_size))
+        self.seen: Seen | None = None
 
     def pointer_ages(self, frame: int) -> np.ndarray:
-        return np.array([frame - entry.frame for entry in self.pointers.entries], int)
+        ages = np.array([frame - entry.frame for entry in self.pointers.entries], int)
+        if self._has_crops:  # frames on which the object was lost are not counted
+            recent = self.pointers.oldest_first(False)
+            ages[recent] = range(len(recent), 0, -1)
+        return ages
 
-    def rects(self) -> list[Rect]:
-        """The tokens that the bank keeps of each frame."""
-        whole = Rect.whole(self._grid)
-        return [Rect(*entry.covers or whole) for entry in self.frames.entries]
+    def remembered(self) -> list[Remembered]:
+        bank, recent = self.frames.buffers["memory"], self.frames.oldest_first(False)
+        found = []
+        for slot, entry in enumerate(self.frames.entries):
+            rect = Rect(*entry.covers or Rect.whole(self._grids[0]))
+            keys = bank.rows(slot).viewed((rect.area, bank.shape[2]))
+            age = len(recent) - recent.index(slot) if slot in recent else 0
+            found.append(
+                Remembered(keys, rect, rect.shape if self._has_crops else self._grids[0], age)
+            )
+        return found
 
-    def last_rect(self) -> Rect:
-        entries = self.frames.entries
-        return self.rects()[max(range(len(entries)), key=lambda n: entries[n].frame)]
+    def fitting(self, room: int) -> list[Remembered]:
+        """The frames that fit in so many keys. All do, unless the object's crop has shrunk."""
+        frames, prompted = self.remembered(), self.frames.oldest_first(True)
+        recent = self.frames.oldest_first(False)[::-1]
+        kept = []
+        for slot in [*prompted[:1], *recent[:1], *prompted[:0:-1], *recent[1:]]:
+            if frames[slot].rect.area <= room:
+                room -= frames[slot].rect.area
+                kept.append(slot)
+        return [frames[slot] for slot in sorted(kept)]
 
-    def memories(self) -> list[Buffer]:
-        """The filled part [tokens, 64] of each slot."""
-        bank = self.buffers["frames"]
-        return [bank.rows(n).viewed((x.area, bank.shape[2])) for n, x in enumerate(self.rects())]
+    def _store(
+        self, entry: Entry, memory: Buffer, size: tuple[int, int], slot: int | None = None
+    ) -> None:
+        grid = grid_of(size)
+        entry.covers = list(Rect.whole(grid)) if self._has_crops else []
+        keys = memory.viewed((math.prod(grid), memory.shape[-1]))
+        self.frames.store(entry, {"memory": keys}, slot)
 
-    def _entry(self, frame: int, prompted: bool, rect: Rect | None) -> Entry:
-        return Entry(frame, prompted, list(rect) if rect and rect.shape != self._grid else [])
-
-    def store(self, frame: int, memory: Buffer, rect: Rect | None = None) -> None:
+    def store(self, frame: int) -> None:
+        """Remember the latest look."""
+        assert self.seen is not None
+        if self.sighting:
+            self.sighting = self.sighting.followed_by(self.seen)
+            # The memory keeps the last frames on which the object showed, to recognise it by.
+            if self.sighting.lost:
+                return
         # The previous frame is always in memory, but stays there only if it falls on the gap.
         latest = self.frames.oldest_first(False)[-1:]
         passing = next((n for n in latest if self.frames.entries[n].frame % self._gap), None)
-        self.frames.store(self._entry(frame, False, rect), {"memory": memory}, passing)
-        self.pointers.store(Entry(frame, False), self.buffers)
+        self._store(Entry(frame, False), self.memory, self.seen.crop.size, passing)
+        self.pointers.store(Entry(frame, False), {"pointer": self.pointer})
 
     def _forget_recent(self) -> None:
-        """They show what the user is correcting."""
+        """Drop the recent frames, because they hold the mistake that is being corrected."""
         self.frames.forget_recent()
         self.pointers.forget_recent()
 
     def store_prompted(
-        self, frame: int, memory: Buffer, pointer: Buffer, rect: Rect | None = None
+        self, frame: int, memory: Buffer, pointer: Buffer, size: tuple[int, int], box: Rect
     ) -> None:
         self._forget_recent()
-        self.frames.store(self._entry(frame, True, rect), {"memory": memory})
+        self._store(Entry(frame, True), memory, size)
         self.pointers.store(Entry(frame, True), {"pointer": pointer})
+        self.sighting = Sighting.first(box) if self._has_crops else None
 
-    def store_absent(self, frame: int, memory: Buffer) -> None:
+    def store_absent(self, frame: int, memory: Buffer, size: tuple[int, int]) -> None:
         self._forget_recent()
         # It must not take the place of the only frame that shows the object.
-        self.frames.store(Entry(frame, self._keeps_several_prompts), {"memory": memory})
-        self.sighting = None
+        self._store(Entry(frame, self._keeps_several_prompts), memory, size)
+        self.sighting = self.sighting and self.sighting.missed()
 
     def clear(self) -> None:
         self.frames.clear()
         self.pointers.clear()
-        self.sighting = None
+        self.sighting = self.seen = None
 
     def describe(self, object_id: int) -> ObjectMemory:
         return ObjectMemory(
@@ -92,13 +134,18 @@ class Track:
     def restore(self, state: ObjectMemory, frames: int) -> None:
         self.frames.restore(state.frames, frames)
         self.pointers.restore(state.pointers, frames)
-        self.sighting = seen = state.sighting
-        rects = [entry.covers for entry in self.frames.entries if entry.covers]
-        rects += [list(seen.box), list(seen.earlier_box)] if seen else []
-        if not all(len(x) == 4 and Rect(*x).is_within(self._grid) for x in rects):
-            raise Damaged("an object's windows are wrong")
+        self.sighting = state.last_seen if self._has_crops else None
+        rects = [entry.covers for entry in self.frames.entries]
+        if self._has_crops:
+            is_sound = all(x in [[0, 0, *grid] for grid in self._grids] for x in rects)
+            is_sound &= self.sighting is not None and self.sighting.fits(self._frame_size)
+        else:
+            is_sound = all(len(x) == 4 and Rect(*x).is_within(self._grids[0]) for x in rects if x)
+        if not is_sound:
+            raise Damaged("an object's crops are wrong")
 
     def tensors(self) -> dict[str, Buffer]:
         if not any(entry.covers for entry in self.frames.entries):
             return self.frames.filled() | self.pointers.filled()
-        return {f"memory.{n}": x for n, x in enumerate(self.memories())} | self.pointers.filled()
+        frames = {f"memory.{n}": x.keys for n, x in enumerate(self.remembered())}
+        return frames | self.pointers.filled()

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 
+from trt_vos.engines.manifest import Network
 from trt_vos.runtime.families.aot import AotFamily
-from trt_vos.runtime.families.contract import Family, Parts
+from trt_vos.runtime.families.contract import Family
 from trt_vos.runtime.families.sam2 import Sam2Family
-from trt_vos.runtime.families.sam2_calls import WindowCalls
-from trt_vos.runtime.families.sam2_format1 import Format1Calls
+from trt_vos.runtime.merging import CropMerger, GroupMerger, Merger
+from trt_vos.runtime.workspace import Workspace
 
-
-def _sam2(parts: Parts) -> Family:
-    return Sam2Family(parts, WindowCalls(parts) if parts.network.windows else Format1Calls(parts))
-
-
-FAMILIES: dict[str, Callable[[Parts], Family]] = {"aot": AotFamily, "sam2": _sam2}
+FAMILIES: dict[str, type[Family]] = {"aot": AotFamily, "sam2": Sam2Family}
+MERGERS: dict[str, Callable[[Workspace, Network, tuple[int, int]], Merger]] = {
+    "aot": GroupMerger,
+    "sam2": CropMerger,
+}

@@ -53,6 +53,7 @@ def test_a_sound_folder_passes_with_no_input(sam2, cli):
     assert {"checksums", "fp16 range", "PyTorch against ONNX Runtime (CPU)"} <= checks
     assert {"the bank on ONNX Runtime (CPU)", "simulated fp16, running free"} <= checks
     assert "simulated fp16 against ONNX Runtime (CPU), at each size" in checks
+    assert {"int8 against ONNX Runtime (CPU)", "int8, running free"} <= checks
     (skipped,) = report["not_checked"]
     assert "TensorRT" in skipped
 
@@ -98,7 +99,11 @@ def test_the_clip_fills_every_bank_and_writes_over_it(memory, either_family, mon
     frames, truth = drawn(2, objects=1)
     clip, _ = long_clip.lengthened(Clip(frames, truth[0]), manifest)
     last = len(clip.frames) - 1
-    exercise(manifest, manifest.networks[0], FunctionBackend("idle", lambda _: lambda _: {}), clip)
+    present = dict.fromkeys(("row_areas", "column_areas"), np.ones(1))
+    idle = FunctionBackend(
+        "idle", lambda stage: lambda _: present if "spans" in stage.inputs else {}
+    )
+    exercise(manifest, manifest.networks[0], idle, clip)
     assert banks and overwritten == banks
     fullest = min(memory.frames, memory.recent_frames + memory.prompted_frames)
     assert min(map(len, banks)) >= fullest
@@ -119,6 +124,20 @@ def test_wrong_weights_under_a_right_checksum_are_located(sam2, cli, tmp_path):
     planting.edited(sam2, tmp_path / "engine", "memorize", "cpu", edit)
     failure = first_failure(cli, "engine")
     assert (failure["stage"], failure["where"]) == ("memorize-256x256", "memory")
+
+
+@pytest.mark.thorough
+def test_int8_weights_that_saturate_are_located(sam2, cli, tmp_path):
+    """A sum that saturates is too small, as it is with these."""
+
+    def edit(graph):
+        for tensor in graph.initializer:
+            if tensor.data_type == tensor.INT8:
+                planting.change(tensor, lambda weights: weights.clip(-32, 32))
+
+    planting.edited(sam2, tmp_path / "engine", "encode", "int8", edit)
+    failure = first_failure(cli, "engine")
+    assert failure["check"].startswith("int8 against") and failure["stage"] == "encode-256x256"
 
 
 @pytest.mark.thorough
@@ -149,7 +168,7 @@ def test_a_slot_that_goes_stale_once_the_bank_wraps_is_located(
 
     def note_slots(track, *arguments):
         make(track, *arguments)
-        slots.extend(track.buffers["frames"].rows(n) for n in range(track.frames.capacity))
+        slots.extend(track.frames.buffers["memory"].rows(n) for n in range(track.frames.capacity))
 
     make, slots = Track.__init__, []
     monkeypatch.setattr(Track, "__init__", note_slots)
@@ -184,11 +203,11 @@ def test_a_small_object_that_vanishes_on_the_gpu_is_located(sam2, sam2_on_gpu, c
     frames[:, 40:85, 60:105], mask[40:85, 60:105] = (240, 30, 200), 2
     videos.write("clip.mp4", frames)
     write_labels(Path("first.png"), mask)
-    merge = sam2_on_gpu.graphs.function(read_manifest(sam2).networks[0].stages["merge"])
-    monkeypatch.setitem(sam2_on_gpu.graphs._functions, "merge-256x256", without_object_2)
+    merge = sam2_on_gpu.graphs.function(read_manifest(sam2).networks[0].stages["label"])
+    monkeypatch.setitem(sam2_on_gpu.graphs._functions, "label-256x256", without_object_2)
     failure = first_failure(cli, sam2, "--video", "clip.mp4", "--mask", "first.png")
     assert failure["check"].startswith("TensorRT against")
-    assert (failure["stage"], failure["where"]) == ("merge-256x256", "labels, object 2")
+    assert (failure["stage"], failure["where"]) == ("label-256x256", "labels, object 2")
 
 
 @pytest.mark.thorough

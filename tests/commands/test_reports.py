@@ -54,10 +54,10 @@ def test_bench_reports_stages_frames_and_a_baseline(deaott, cli):
     assert result["baseline"]["median_ms"] > 0 and result["peak_memory_mb"] > 50
 
 
-def test_bench_reports_the_windows(sam2, cli):
+def test_bench_reports_the_crops(sam2, cli):
     arguments = ("--objects", 3, "--frames", 2, "--warmup", 1, "--no-baseline")
     result = cli.json("bench", "--engine", sam2, *arguments)
-    assert 0.3 < result["windows"]["mean_window"] < 1 and result["windows"]["retries"] >= 0
+    assert 1 <= result["crops"]["looks"] < 2 and result["crops"]["shares"] == {"224": 1}
     assert result["stages"]["propagate"]["gflop"] > 1
 
 

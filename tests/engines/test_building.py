@@ -1,13 +1,11 @@
 """Real engines from TensorRT-RTX's builder, and the folder that holds them."""
 
 import json
-import math
 import operator
 import re
 import shutil
 import subprocess
 import sys
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +14,9 @@ import pytest
 
 from support.running import drawn, files_in
 from trt_vos import Engine, InputError, Tracker, TrtVosError
-from trt_vos.checks.report import Report
+from trt_vos.checks.report import Finding, Report
 from trt_vos.engines import builder, tensorrt_api
 from trt_vos.engines.folder import read_manifest, replacing
-from trt_vos.engines.manifest import Windows
 from trt_vos.engines.toolchain import choose_toolchain
 from trt_vos.jobs import build, exporting
 from trt_vos.model.variants import VARIANTS
@@ -48,7 +45,7 @@ def assert_is_whole(folder):
 def assert_holds_no_scores(folder, heads=1):
     """`propagate` needs less memory than the scores of a frame against its bank would, in fp16."""
     network = read_manifest(folder).networks[0]
-    scores = 2 * heads * 8 * math.prod(network.grid) ** 2
+    scores = 2 * heads * 8 * (network.height * network.width // 256) ** 2
     activations = network.stages["propagate"].engine.activation_bytes
     print(f"{folder.name}: {activations >> 20} MB; scores {scores >> 20} MB")
     assert activations < scores
@@ -82,13 +79,13 @@ def test_max_side_raises_the_limit_and_from_keeps_a_folders_own(sam2, cli):
     cli("build", "--from", sam2, "--max-side", 8192, "--out", "large")
     cli("build", "--from", "large")
     small, large = (read_manifest(Path(x)) for x in (sam2, "large"))
-    sizes = [x.networks[0].stages["resize"].engine.activation_bytes for x in (small, large)]
+    sizes = [x.networks[0].stages["crop"].engine.activation_bytes for x in (small, large)]
     assert large.engine_side == 8192 and sizes[1] > 1.5 * sizes[0]
 
 
 @pytest.mark.thorough
 def test_sam2s_attention_is_the_plugin_and_its_weights_are_stored_once(sam2_default):
-    assert plugin_layers(sam2_default) == {"encode": 3, "propagate": 8, "click": 7}
+    assert plugin_layers(sam2_default) == {"propagate": 8}
     stages = read_manifest(sam2_default).networks[0].stages
     for stage in (stages["encode"], stages["propagate"]):
         files = (sam2_default / x for x in (stage.engine.name, stage.gpu_graph))
@@ -223,6 +220,23 @@ def test_the_advice_to_rebuild_for_a_second_gpu_works(deaott, device, cli, monke
     assert trt.built_on == {1} and validated == ["cuda:0", "cuda:1"]
 
 
+def test_engines_that_failed_their_checks_are_checked_again_until_they_pass(
+    sam2, device, cli, monkeypatch, tmp_path
+):
+    def validate(folder, checkpoint, device):
+        report = Report()
+        report.add(Finding("a check", "encode", "coarse", errors.pop(0), 1))
+        return report
+
+    errors, folder = [2, 2, 0], shutil.copytree(sam2, tmp_path / "engine")
+    device(folder)
+    monkeypatch.setattr("trt_vos.checks.validation.validate", validate)
+    arguments = ("build", "--size", "256x256", "--no-detector", "--out", folder)
+    for status in (1, 1, 0, 0):
+        assert ("up to date" in cli(*arguments, status=status)) == (not status)
+    assert not errors
+
+
 def test_a_folder_of_other_files_is_never_replaced(sam2, cli, tmp_path):
     (tmp_path / "thesis.txt").write_text("mine")
     assert "not an engine folder" in cli.refuses("build", "--from", sam2, "--out", tmp_path)
@@ -249,8 +263,8 @@ def test_only_code_and_not_its_comments_decides_a_rebuild(tmp_path):
         lambda x: x["memory"].update(gap=0),
         lambda x: x.update(batch=0),
         lambda x: x["networks"][0].update(height=0),
-        lambda x: x["networks"][0].update(windows=asdict(Windows([(8, 8)], [9], [(8, 8)], 1, 1))),
-        lambda x: x["networks"][0]["stages"].pop("merge"),
+        lambda x: x["networks"][0].update(crops=[256, 128]),
+        lambda x: x["networks"][0]["stages"].pop("paste"),
         lambda x: x["networks"][0]["stages"]["propagate"].update(ranges={}),
         lambda x: x["networks"][0]["stages"]["encode"].update(cpu_graph="../x.onnx"),
     ],
@@ -265,7 +279,7 @@ def test_a_damaged_manifest_gets_one_message(damage, colours, tmp_path):
 
 def newer(folder):
     path = folder / "manifest.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 3}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 99}))
 
 
 @pytest.mark.parametrize(
@@ -274,8 +288,8 @@ def newer(folder):
         (lambda x: (x / "manifest.json").unlink(), "not an engine folder"),
         (lambda x: (x / "manifest.json").write_text('{"format": 1'), "is damaged"),
         (newer, "newer trt-vos"),
-        (lambda x: (x / "encode-256x256.cpu.onnx").unlink(), "is missing"),
-        (lambda x: (x / "propagate-256x256.cpu.onnx").write_bytes(b"\0"), "checksum"),
+        (lambda x: (x / "encode-256x256.int8.onnx").unlink(), "is missing"),
+        (lambda x: (x / "propagate-256x256.int8.onnx").write_bytes(b"\0"), "checksum"),
     ],
 )
 def test_a_damaged_folder_gets_one_message(damage, message, sam2, fish, cli, tmp_path):

@@ -13,7 +13,7 @@ from torch.nn.functional import interpolate
 from support import torch_glue
 from trt_vos.checks.functions import cpu_function
 from trt_vos.engines.manifest import Tensor
-from trt_vos.export import glue
+from trt_vos.export import cropping, glue
 
 sizes = st.tuples(st.integers(1, 200), st.integers(1, 200))
 
@@ -23,17 +23,15 @@ def loaded(make, *arguments):
     return cpu_function(ir.to_proto(make(*arguments).model).SerializeToString())
 
 
-@pytest.mark.parametrize(
-    ("resampling", "how"),
-    [("bicubic", {"mode": "bicubic"}), ("antialiased", {"mode": "bilinear", "antialias": True})],
-)
 @given(sizes)
 @example((1080, 1920))
-def test_resize_matches_the_models_own_preprocessing(resampling, how, size):
+def test_resize_matches_the_models_own_preprocessing(size):
     frame = np.random.default_rng(size).integers(0, 256, (*size, 3), np.uint8)
-    image = interpolate(torch.from_numpy(frame).permute(2, 0, 1)[None].double(), (48, 64), **how)
+    image = interpolate(
+        torch.from_numpy(frame).permute(2, 0, 1)[None].double(), (48, 64), mode="bicubic"
+    )
     mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
-    found = loaded(glue.resize, 48, 64, resampling)({"frame": frame})["image"]
+    found = loaded(glue.resize, 48, 64)({"frame": frame})["image"]
     np.testing.assert_allclose(found, (image / 255 - mean) / deviation, atol=2e-3)
 
 
@@ -47,22 +45,68 @@ def test_shrink_picks_the_pixels_that_pytorch_does(size):
     np.testing.assert_array_equal(found, expected[0, 0])
 
 
-def independent_merge():
-    return glue.merge(Tensor(["objects", 1, 12, 16], "float32"), "independent", False)
+GRID = {"rows": (1, 1, 4), "columns": (1, 1, 4)}
 
 
+@functools.cache
+def cropping_stage(role, form):
+    stage = cropping.label() if role == "label" else getattr(cropping, role)(GRID)
+    return cpu_function(ir.to_proto(getattr(stage, form)).SerializeToString())
+
+
+def in_pytorch(stage, inputs):
+    return stage[2]({name: torch.as_tensor(x) for name, x in inputs.items()})
+
+
+def some_rect(random, size):
+    (top, bottom), (left, right) = (np.sort(random.choice(x + 1, 2, replace=False)) for x in size)
+    return top, left, bottom, right
+
+
+@pytest.mark.parametrize("form", ["model", "gpu_model"])
+@given(sizes, st.tuples(st.integers(1, 4), st.integers(1, 4)), st.booleans())
+@example((1080, 1920), (4, 4), True)
+def test_a_crop_is_resized_as_the_models_own_preprocessing_does(form, size, grid, is_whole):
+    random = np.random.default_rng(size)
+    inputs = {
+        "frame": random.integers(0, 256, (*size, 3), np.uint8),
+        "rect": np.int32((0, 0, *size) if is_whole else some_rect(random, size)),
+        "places": np.zeros(grid, np.int32),
+    }
+    expected = in_pytorch(torch_glue.crop(), inputs)["image"]
+    np.testing.assert_allclose(cropping_stage("crop", form)(inputs)["image"], expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("form", ["model", "gpu_model"])
 @given(sizes)
-def test_a_pixel_goes_to_the_highest_positive_logit(size):
-    logits = np.random.default_rng(size).standard_normal((3, 1, 1, 12, 16), np.float32)
-    ids = np.array([200, 3, 255], np.float32)
-    result = dict.fromkeys(("best", "owner"), np.full((1, 1, *size), 99, np.float32))
-    for n, batch in enumerate([slice(2), slice(2, 3)]):
-        inputs = {"logits": logits[batch, 0], "ids": ids[batch], "place": np.int32([n == 0, 0])}
-        result = loaded(independent_merge)(
-            inputs | {f"{x}_before": result[x] for x in ("best", "owner")}
+def test_a_pixel_goes_to_the_highest_positive_logit_in_any_order(form, size):
+    random, planes, objects = np.random.default_rng(size), [torch.zeros(size)], []
+    for code in (200, 3, 255):
+        (top, left, bottom, right), shape = some_rect(random, size), random.integers(1, 17, 2)
+        logits = random.standard_normal(256, np.float32)
+        own = torch.from_numpy(logits[: shape.prod()]).view(1, 1, *shape)
+        planes.append(torch.zeros(size))
+        planes[-1][top:bottom, left:right] = interpolate(
+            own, (int(bottom - top), int(right - left)), mode="bilinear"
         )
-    best, owner = interpolate(torch.from_numpy(logits[:, 0]), size, mode="bilinear")[:, 0].max(0)
-    assert np.mean(result["labels"] != np.where(best > 0, ids[owner.numpy()], 0)) < 1e-3
+        objects.append(
+            {"logits": logits, "placement": np.int32([top, left, bottom, right, *shape, code])}
+        )
+
+    def labels(paste, label, order):
+        best = np.zeros(size, np.int32)
+        for inputs in order:
+            best = paste(inputs | {"best_before": best})["best"]
+        return np.asarray(label({"best": best})["labels"])
+
+    stages = [cropping_stage(role, form) for role in ("paste", "label")]
+    defined = [
+        functools.partial(in_pytorch, x) for x in (torch_glue.paste(256), torch_glue.label())
+    ]
+    found, expected = labels(*stages, objects), np.array([0, 200, 3, 255])[np.argmax(planes, 0)]
+    assert np.array_equal(found, labels(*stages, objects[::-1]))
+    for other in (expected, labels(*defined, objects)):
+        assert np.count_nonzero(found != other) <= 1 + 1e-3 * found.size
 
 
 def aot_merge(merging):

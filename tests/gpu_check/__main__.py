@@ -10,7 +10,7 @@ try:
     import torch
     import triton
 
-    from gpu_check import kernels, tracking
+    from gpu_check import crops, kernels, tracking
     from trt_vos import cuda
 except ModuleNotFoundError as error:
     sys.exit(
@@ -34,7 +34,7 @@ def main():
         "triton": triton.__version__,
     }
     failures = 0
-    for section, rows in (kernels.SECTIONS | tracking.SECTIONS).items():
+    for section, rows in (kernels.SECTIONS | tracking.SECTIONS | crops.SECTIONS).items():
         report[section] = []
         for row in rows():
             print("ok   " if row["passed"] else "FAILS", section, row["case"], file=sys.stderr)

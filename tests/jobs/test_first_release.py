@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from standins import colour_engine
 from support.running import files_in, masks_in, result_in, stamps_in
 
 STORED = Path(__file__).parents[1] / "formats/1/runs"
@@ -25,12 +26,17 @@ def assert_is_as_fresh(out):
     assert result_in(out)[1] == result_in("fresh")[1]
 
 
-@pytest.mark.parametrize(("out", "tracked"), [("backward", 6), ("forward", 3)])
-def test_an_unfinished_run_resumes_from_its_state(out, tracked, infer, cli):
-    before = stamps_in(f"{out}/masks")
-    assert cli.json(*infer, "--out", out, "--resume")["tracked"] == tracked
+@pytest.mark.parametrize("out", ["backward", "forward"])
+def test_an_unfinished_run_is_tracked_again(out, infer, cli):
+    assert cli.json(*infer, "--out", out, "--resume")["tracked"] == 8
     assert_is_as_fresh(out)
-    assert before.items() <= stamps_in(f"{out}/masks").items()
+
+
+def test_an_unfinished_run_keeps_its_masks_where_the_engine_still_fits(infer, cli, tmp_path):
+    (tmp_path / "exact").mkdir()
+    exact, before = colour_engine.write(tmp_path / "exact", exact=True), stamps_in("forward/masks")
+    cli(*infer, "--engine", exact, "--out", "forward", "--resume")
+    assert before.items() < stamps_in("forward/masks").items()
 
 
 def test_a_finished_run_is_skipped_and_can_be_updated(infer, cli):
@@ -42,7 +48,7 @@ def test_a_finished_run_is_skipped_and_can_be_updated(infer, cli):
 
 def test_an_unfinished_overwrite_resumes(infer, cli):
     Path("forward").rename("complete/.next")
-    assert cli.json(*infer, "--out", "complete", "--resume")["tracked"] == 3
+    assert cli.json(*infer, "--out", "complete", "--resume")["tracked"] == 8
     assert_is_as_fresh("complete")
 
 

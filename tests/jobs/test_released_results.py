@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from pydantic import TypeAdapter
 
-from support.running import files_in, masks_in
+from support.running import files_in, masks_in, result_in
 from trt_vos import Engine
 from trt_vos.jobs.record import read_record
 from trt_vos.jobs.studio.edits import Edit
@@ -52,10 +52,19 @@ def test_a_result_of_detection_keeps_its_classes_and_first_frames():
     assert found == [(1, "person", 0), (2, "person", 8)]
 
 
-def test_an_unfinished_result_keeps_its_masks_and_is_finished(detecting, cli):
-    cli("infer", "frames", "--engine", detecting, *MARKS, "--out", "unfinished", "--resume")
-    assert len(masks_in("unfinished")) == 9
-    assert files_in(STORED / "unfinished/masks").items() < files_in("unfinished/masks").items()
+def test_an_unfinished_result_keeps_each_mask_until_it_is_replaced(detecting, cli, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    arguments = ("infer", "frames", "--engine", detecting, *MARKS, "--out")
+    with monkeypatch.context() as patch:
+        patch.setattr("trt_vos.jobs.filling.Filling.keep", interrupt)
+        cli(*arguments, "unfinished", "--resume", status=130)
+    assert "each mask stays until it is replaced" in cli.err
+    assert files_in("unfinished/masks") == files_in(STORED / "unfinished/masks")
+    cli(*arguments, "unfinished", "--resume")
+    cli(*arguments, "fresh")
+    assert result_in("unfinished") == result_in("fresh")
 
 
 def test_a_studio_project_opens_with_its_masks_and_history(detecting):

@@ -100,7 +100,7 @@ def test_the_id_of_a_published_model_names_that_model(sam2, cli):
 
 
 def test_another_id_brings_its_own_weights(state, cli, tmp_path, monkeypatch):
-    def stop(folder, manifest, model, sizes, focus):
+    def stop(folder, manifest, model, sizes, crops):
         weights = model.module.no_object_pointer
         raise InputError(f"{folder.name}: {torch.equal(weights, state['no_obj_ptr'])}")
 

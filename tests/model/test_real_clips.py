@@ -64,7 +64,7 @@ def test_scores_as_the_reference_does(name, sam2_default, shared, cli):
 
 
 @slow
-def test_windows_lose_no_object_of_bmx_bumps(sam2_default, sam2_exact, shared):
+def test_crops_lose_no_object_of_bmx_bumps(sam2_default, sam2_exact, shared):
     """The rider leaves the frame, and comes back elsewhere."""
     frames, truth = (
         [np.asarray(Image.open(x)) for x in sorted(folder.iterdir())]

@@ -98,12 +98,21 @@ def test_attention_launches_twice_within_the_workspace_that_it_asks_for(
     )
 
     assert [list(x["values"][:6]) for x in driver.launches] == [addresses] * 2
-    assert all(x["sizes"][:10] == [8] * 6 + [4] * 4 for x in driver.launches)
-    launches = [(x["grid"], x["values"][6:10]) for x in driver.launches]
+    assert all(x["sizes"][:11] == [8] * 6 + [4] * 5 for x in driver.launches)
+    launches = [(x["grid"], x["values"][6:11]) for x in driver.launches]
     found = interpret(plugin.spec.on(capability), launches, arrays)[4]
     operands = [torch.from_numpy(x).float() for x in arrays[:3]]
     expected = definitions.memory_attention(*operands, torch.from_numpy(arrays[3]))
     np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+def test_a_plugins_exception_reaches_the_message_of_the_failed_run(rtx, monkeypatch):
+    driver = cuda_driver.install(monkeypatch)
+    driver.failing["cuLaunchKernel"] = driver.CUresult.CUDA_ERROR_INVALID_VALUE
+    with pytest.raises(RuntimeError):  # TensorRT would print it, and go on
+        enqueue(rtx.trt, deserialised_plugin(rtx.trt, LOCAL_OPS[0], monkeypatch), GpuDevice(0))
+    assert "LocalCorrelation plugin failed: cuLaunchKernel failed with" in rtx.take_errors()
+    assert "plugin" not in rtx.take_errors()
 
 
 @pytest.mark.gpu

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from standins.interpreter import interpret
 from trt_vos.checks.functions import cpu_function
-from trt_vos.export import lowering, sam2
+from trt_vos.export import lowering
 from trt_vos.export.graphs import IR_VERSION, OPSET
 from trt_vos.plugins import definitions, onnx_bodies
 from trt_vos.plugins.geometry import DOMAIN, MEMORY_ATTENTION, AttentionSpec
@@ -93,21 +93,31 @@ def test_the_kernel_sums_in_fp32():
     spec = AttentionSpec(MEMORY_ATTENTION, 1, 16, value_channels=16)
     ones, query = np.ones((3000, 1, 16), np.float16), np.zeros((1, 1, 1, 16), np.float16)
     arrays = [query, ones, ones * np.float16(1.001), np.int32([[0, 3000]]), query.copy()]
-    seen = interpret(spec, [((1, 1, 1), (1, 1, 1, 0))], [*arrays, np.zeros(1, np.float32)])[4]
+    seen = interpret(spec, [((1, 1, 1), (1, 3000, 1, 1, 0))], [*arrays, np.zeros(1, np.float32)])[4]
     assert np.all(seen == np.float16(1.001))
 
 
+@pytest.mark.parametrize("span", [(-(2**31), 2**31 - 1), (-5, 40), (0, 9999)])
+def test_a_made_up_span_reads_nothing_beyond_the_keys(span):
+    """The keys lie inside a larger array of NaNs, any one of which would spoil the result."""
+    random, spec = (
+        np.random.default_rng(0),
+        AttentionSpec(MEMORY_ATTENTION, 1, 16, value_channels=16),
+    )
+    query, keys = (random.standard_normal(x).astype("f2") for x in [(1, 5, 1, 16), (40, 1, 16)])
+    padded = np.concatenate([keys, np.full((10000, 1, 16), np.nan, "f2")])
+    arrays = [query, padded, padded, np.int32([span]), query.copy()]
+    arrays.append(np.zeros(spec.workspace_bytes // 4, np.float32))
+    seen = interpret(spec, spec.launches([query.shape, keys.shape]), arrays)[4]
+    np.testing.assert_allclose(seen, in_loops(query, keys, keys, [(0, 40)]), atol=3e-3)
+
+
 @pytest.mark.parametrize("capability", [75, 89])
-def test_every_window_keeps_a_gpu_busy_within_the_workspace(capability):
-    for tokens in sam2.focus_windows(64, 64).tokens:
-        for heads, width, values, frames in [(1, 256, 64, 8), (1, 256, 256, 1), (4, 96, 96, 1)]:
-            spec = AttentionSpec(MEMORY_ATTENTION, heads, width, value_channels=values).on(
-                capability
-            )
-            for objects in range(1, 4096 // tokens + 1):
-                keys = (objects * frames * tokens, heads, width)
-                (grid, (_, lines, splits, _)), *_ = spec.launches(
-                    [(objects, tokens, heads, width), keys]
-                )
-                assert math.prod(grid) >= 128
-                assert splits == 1 or 4 * splits * lines * (values + 1) <= spec.workspace_bytes
+@pytest.mark.parametrize(("tokens", "objects"), [(784, 1), (784, 4), (1764, 1), (4096, 1)])
+def test_the_usual_crops_keep_a_gpu_busy_within_the_workspace(capability, tokens, objects):
+    for values, frames in [(64, 7), (256, 1)]:
+        spec = AttentionSpec(MEMORY_ATTENTION, 1, 256, value_channels=values).on(capability)
+        shapes = [(objects, tokens, 1, 256), (objects * frames * tokens, 1, 256)]
+        (grid, (_, _, lines, splits, _)), *_ = spec.launches(shapes)
+        assert math.prod(grid) >= 128
+        assert splits == 1 or 4 * splits * lines * (values + 1) <= spec.workspace_bytes

@@ -27,7 +27,7 @@ def test_the_bank_keeps_the_first_prompt_the_latest_prompts_and_the_latest_frame
 
 def test_a_video_runs_at_the_size_nearest_its_shape():
     sizes = [(480, 848), (848, 480), (1088, 1920), (512, 512)]
-    networks = [Network(*size, "bicubic", {}, False) for size in sizes]
+    networks = [Network(*size, {}, False) for size in sizes]
     manifest = Manifest("", "aot", False, "fp16", Memory(8, 5, 8), networks)
     videos = [(360, 640), (1920, 1080), (2160, 3840), (700, 720)]
     assert [nearest_network(manifest, *size) for size in videos] == networks

@@ -2,14 +2,16 @@
 
 import math
 
+import numpy as np
 import onnx
 import pytest
 
 from standins import cuda_driver, onnxruntime_cuda
 from support import references
-from support.running import drawn, iou, masks_in
-from trt_vos import Engine
+from support.running import box_of, drawn, iou, masks_in
+from trt_vos import Engine, Tracker
 from trt_vos.engines.folder import read_manifest
+from trt_vos.runtime.backends.onnxruntime import OnnxRuntimeBackend
 
 
 @pytest.fixture
@@ -20,9 +22,38 @@ def provider(monkeypatch):
 def test_infer_tracks_without_tf32_and_prints_only_json(sam2, provider, fish, cli):
     clip = ("--video", fish / "clip.mp4", "--mask", fish / "first.png")
     cli.json("infer", "--engine", sam2, *clip, "--backend", "onnxruntime", "--device", "cuda")
-    assert iou(masks_in("clip-vos")["00005"] == 2, drawn(6)[1][5] == 2) > 0.8
+    assert all(iou(masks_in("clip-vos")["00005"] == x, drawn(6)[1][5] == x) > 0.8 for x in (1, 2))
     assert {settings["use_tf32"] for _, settings in provider.sessions} == {0}
     assert str(sam2 / "propagate-256x256.cuda.onnx") in dict(provider.sessions)
+
+
+@pytest.mark.parametrize("backend", ["onnxruntime", "tensorrt"])
+def test_every_object_gets_its_own_results_as_on_the_cpu(backend, sam2, device, monkeypatch):
+    """Six objects make a batch and two single calls. The last one lies on top of the first."""
+    frames, truth = drawn(3, objects=5, size=(240, 427))
+    left, _, right, _ = box_of(truth[0] == 1)
+    front = truth[0] == 1
+    front[:, : (left + right) // 2] = False
+
+    def results(engine):
+        with Tracker(engine) as tracker:
+            tracker.step(frames[0], truth[0])
+            tracker.step(frames[0], front * np.uint8(6))
+            for rgb in frames[1:]:
+                tracker.step(rgb)
+            return {x: (y > 127, tracker.confidence[x]) for x, y in tracker.soft_masks().items()}
+
+    manifest = read_manifest(sam2)
+    expected = results(Engine(manifest, OnnxRuntimeBackend(sam2, manifest, None)))
+    provider = onnxruntime_cuda.install(monkeypatch, device(sam2)[0])
+    found = results(Engine(sam2, backend, device="cuda"))
+    assert list(found) == [1, 2, 3, 4, 5, 6] and not provider.replanned
+    for (mask, confidence), (true_mask, true_confidence) in zip(
+        found.values(), expected.values(), strict=True
+    ):
+        assert iou(mask, true_mask) > 0.95 and confidence == pytest.approx(
+            true_confidence, abs=0.01
+        )
 
 
 @pytest.mark.parametrize("name", ["deaott", "swinb-aotv3"])

@@ -3,6 +3,7 @@
 import shutil
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,9 +13,10 @@ from support import videos
 from support.running import box_of, drawn, iou, masks_in
 from trt_vos import Engine, InputError, Prompt, Tracker, TrtVosError, cuda
 from trt_vos.checks.tolerances import object_errors
-from trt_vos.checks.watching import Clip, track
 from trt_vos.engines.folder import read_manifest, write_manifest
 from trt_vos.runtime.backends.gpu import GpuDevice
+from trt_vos.runtime.core import Core
+from trt_vos.runtime.marks import marks_of
 
 
 def eventful_clip(tracker, state):
@@ -49,20 +51,88 @@ def test_a_whole_clip_gives_onnx_runtimes_masks_and_leaks_nothing(
 
 def test_a_steady_frame_only_replays_graphs_and_waits_once(either_family, device):
     driver, _ = device(either_family)
-    (rgb,), truth = drawn(1)  # objects that keep still keep their sizes of window
+    (rgb,), truth = drawn(1)  # objects that keep still keep their crops
     with Tracker(either_family, "tensorrt") as tracker:
         for index in range(4):
             driver.calls = Counter()
             tracker.step(rgb, None if index else truth[0])
         calls = +driver.calls
     assert calls.pop("cuStreamSynchronize") == 1 and calls.pop("cuGraphLaunch") >= 5
-    # Besides the frame and its labels, only the windows' tables cross: some integers a token.
-    tables = 4 * 256 * 2 if read_manifest(either_family).family == "sam2" else 0
-    assert calls.pop("bytes to the device") < rgb.size + 2048 + 24 * tables
-    assert calls.pop("bytes to the host") < truth[0].size + 256 + tables
-    assert all(
-        name.startswith(("cuMemcpy", "cuEventRecord", "cuEventEl", "cuCtxSet")) for name in calls
-    )
+    # Besides the frame and its labels, only tables for the bank's keys cross, and a few numbers.
+    tables = 2 * 8 * 1500 if read_manifest(either_family).family == "sam2" else 0
+    assert calls.pop("bytes to the device") < rgb.size + 2048 + tables
+    assert calls.pop("bytes to the host") < truth[0].size + 1024
+    allowed = ("cuMemcpy", "cuMemset", "cuEventRecord", "cuEventEl", "cuCtxSet")
+    assert all(name.startswith(allowed) for name in calls)
+
+
+def test_warming_up_makes_all_contexts_and_graphs_for_every_later_clip(either_family, device):
+    driver, _ = device(either_family)
+    (frames, truth), engine = drawn(2, objects=5), Engine(either_family)
+    engine.warm_up(truth[0].shape)
+    driver.calls = Counter()
+    for _ in range(2):
+        tracked(engine, frames, truth[0])
+    assert driver.calls["cuGraphLaunch"]
+    assert not (driver.calls["set_tensor_address"] or driver.calls["cuGraphInstantiate"])
+    del engine
+    assert not (driver.memory or driver.pinned or driver.handles)
+
+
+def test_streams_that_take_turns_on_one_engine_get_the_masks_that_they_get_alone(
+    either_family, device
+):
+    """Each is interrupted between predicting a frame and committing it."""
+    device(either_family)
+    (frames, truth), engine = drawn(3), Engine(either_family)
+    clips = [(frames, truth[0]), ([x[::-1].copy() for x in frames], truth[0][::-1])]
+    alone = [tracked(engine, *clip) for clip in clips]
+    with (
+        closing(Core(engine, truth[0].shape)) as first,
+        closing(Core(engine, first.size)) as second,
+    ):
+        for index in range(3):
+            for core, (own, _) in zip((first, second), clips, strict=True):
+                core.predict(own[index])
+            for core, (_, mask), expected in zip((first, second), clips, alone, strict=True):
+                marks = () if index else marks_of(core.size, mask, ())
+                assert np.array_equal(core.commit(marks).labels, expected[index])
+
+
+def test_the_buffers_of_frame_sizes_that_are_gone_do_not_pile_up(sam2, device):
+    driver, _ = device(sam2)
+    engine, counts = Engine(sam2), []
+    for width in range(20, 30):
+        Core(engine, (16, width)).close()
+        counts.append(len(driver.memory))
+    assert counts[-1] == counts[5] > counts[0]
+
+
+@pytest.mark.parametrize("gpu", [0, 1])
+def test_a_frame_from_a_side_stream_or_another_gpu_is_read_when_it_is_ready(gpu, sam2, device):
+    """Like PyTorch's, this array names its stream only through DLPack."""
+
+    class Frame:
+        def __init__(self):
+            self.__cuda_array_interface__ = layout
+
+        def __dlpack_device__(self):
+            return 2, gpu
+
+        def __dlpack__(self, stream=None, dl_device=None, **more):
+            producer.synchronize()
+            assert (dl_device is None) == (gpu == 0) == (stream is not None)
+            return dl_device and producer.read(buffer).__dlpack__(**more)
+
+    device(sam2)
+    (frames, truth), producer = drawn(2), GpuDevice(0)
+    buffer = producer.allocate(frames[0].shape, frames[0].dtype)
+    layout = {"shape": buffer.shape, "typestr": "|u1", "data": (buffer.address, False)}
+    engine = Engine(sam2)
+    with Tracker(engine) as tracker, Tracker(engine) as other:
+        for rgb, mask in zip(frames, (truth[0], None), strict=True):
+            producer.upload(buffer, rgb)  # it is only queued
+            assert np.array_equal(tracker.step(Frame(), mask), other.step(rgb, mask))
 
 
 def test_a_frame_on_the_gpu_stays_there_and_is_waited_for(sam2, device):
@@ -85,19 +155,20 @@ def test_threads_share_the_engines(sam2, device):
     driver, _ = device(sam2)
     frames, truth = drawn(3)
     engine = Engine(sam2)
-    parts = engine.manifest, engine.runner
     with ThreadPoolExecutor(2) as pool:
-        first, second = pool.map(lambda x: track(*parts, Clip(frames, truth[0] == x)), (1, 2))
+        first, second = pool.map(lambda x: tracked(engine, frames, truth[0] == x), (1, 2))
     assert iou(first[2] > 0, truth[2] == 1) > 0.8 and iou(second[2] > 0, truth[2] == 2) > 0.8
-    assert driver.calls["deserialize_cuda_engine"] == 6
+    assert driver.calls["deserialize_cuda_engine"] == 7
+
+
+def tracked(engine, frames, mask):
+    with Tracker(engine) as tracker:
+        return [tracker.step(rgb, None if n else mask) for n, rgb in enumerate(frames)]
 
 
 def assert_tracks(engine):
     frames, truth = drawn(3)
-    assert (
-        iou(track(engine.manifest, engine.runner, Clip(frames, truth[0]))[2] == 1, truth[2] == 1)
-        > 0.8
-    )
+    assert iou(tracked(engine, frames, truth[0])[2] == 1, truth[2] == 1) > 0.8
 
 
 @pytest.mark.parametrize(
@@ -132,7 +203,7 @@ def test_compiled_kernels_are_kept_until_the_driver_changes(sam2, device):
     for driver.version in (13000, 13000, 13010):
         assert_tracks(Engine(sam2))
         compiled.append(driver.calls.pop("kernels compiled"))
-    assert compiled == [6, 0, 6]
+    assert compiled == [7, 0, 7]
 
 
 def test_a_cache_that_cannot_be_written_is_only_a_warning(sam2, device, tmp_path, caplog):
@@ -166,11 +237,12 @@ def test_a_frame_beyond_the_engines_is_refused_before_anything_is_written(
 @pytest.mark.parametrize(
     ("failing", "message"),
     [
-        ("deserialize_cuda_engine", "cannot load .*resize.*\n.*build --from"),
+        ("deserialize_cuda_engine", "cannot load .*paste.*\n.*build --from"),
         ("starting", "TensorRT cannot start: the stand-in refuses"),
-        ("create_execution_context", "resize-256x256: TensorRT cannot make an execution context"),
-        ("set_input_shape", "cannot give frame the shape"),
-        ("set_tensor_address", "cannot bind frame"),
+        ("create_execution_context", "paste-256x256: TensorRT cannot make an execution context"),
+        ("set_input_shape", "cannot give logits the shape"),
+        ("set_tensor_address", "cannot bind logits"),
+        ("update_device_memory_size_for_shapes", "cannot size its memory: the stand-in refuses"),
         ("execute_async_v3", "cannot run it: the stand-in refuses"),
     ],
 )

@@ -144,12 +144,13 @@ def assert_alike(tracker, other):
         lambda header, _: header["memory"][0].update(id=999),
         lambda header, _: header["memory"][0].update(frames=[]),
         lambda header, _: header["memory"][0].update(frames=[[0, False, []]] * 20),
-        lambda header, _: header["memory"][0].update(
-            sighting={"box": [0, 0, 99, 99], "area": 1, "earlier_box": [0, 0, 1, 1]}
-        ),
-        lambda _, tensors: tensors.pop("2.memory"),
-        lambda _, tensors: tensors.update({"2.memory": tensors["2.memory"] * np.nan}),
-        lambda _, tensors: tensors.update({"2.memory": tensors["2.memory"].astype(str)}),
+        lambda header, _: header["memory"][0]["last_seen"].update(box=[0, 0, 999, 999]),
+        lambda header, _: header["memory"][0]["last_seen"].update(shape=[1e9, 1e9]),
+        lambda header, _: header["memory"][0].update(last_seen=None),
+        lambda header, _: header["memory"][0].update(frames=[[0, True, [0, 0, 1, 1]]]),
+        lambda _, tensors: tensors.pop("2.memory.0"),
+        lambda _, tensors: tensors.update({"2.memory.0": tensors["2.memory.0"] * np.nan}),
+        lambda _, tensors: tensors.update({"2.memory.0": tensors["2.memory.0"].astype(str)}),
     ],
 )
 def test_a_damaged_state_gets_one_message_and_changes_nothing(damage, colours, tmp_path):
@@ -163,18 +164,6 @@ def test_a_damaged_state_gets_one_message_and_changes_nothing(damage, colours, t
         with pytest.raises(InputError, match=r"bad is damaged \(.*\); load another"):
             tracker.load(tmp_path / "bad")
         assert_alike(tracker, other)
-
-
-def test_a_folder_of_format_1_refuses_a_state_with_windows(colours, tmp_path):
-    def crop(header, _):
-        header["memory"][0].update(frames=[[0, True, [0, 0, 1, 1]]])
-
-    with Tracker(colours) as tracker:
-        tracker.step(FRAMES[0], TRUTH[0])
-        tracker.save(tmp_path / "state")
-        rewrite(tmp_path / "state", tmp_path / "cropped", crop)
-        with pytest.raises(InputError, match="focus windows, which this older engine folder lacks"):
-            tracker.load(tmp_path / "cropped")
 
 
 @given(st.data())
@@ -265,9 +254,8 @@ def test_a_non_finite_result_stops_the_run_and_names_the_stage(sam2, tmp_path):
     planting.edited(sam2, tmp_path / "engine", "memorize", "cpu", spoil)
     with Tracker(Engine(tmp_path / "engine", device="cpu")) as tracker:
         tracker.step(FRAMES[0], TRUTH[0])
-        tracker.step(FRAMES[1])  # it joins the memory after its masks are returned
         with pytest.raises(TrtVosError, match="stage memorize-256x256 gave a non-finite"):
-            tracker.step(FRAMES[2])
+            tracker.step(FRAMES[1])
 
 
 def test_running_needs_no_pytorch_triton_or_onnx(deaott, fish, tmp_path):

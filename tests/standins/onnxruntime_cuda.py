@@ -29,6 +29,7 @@ class Binding:
 class Session:
     def __init__(self, provider, model, settings):
         self._provider, self._model, self._settings = provider, model, settings
+        self._shapes = set()
 
     def get_providers(self):
         return [CUDA]
@@ -51,6 +52,9 @@ class Session:
             size = math.prod(shape) * np.dtype(dtype).itemsize
             return driver.view(address, size).view(dtype).reshape(shape)
 
+        self._shapes.add(tuple(shape for _, shape, _ in binding.outputs.values()))
+        if len(self._shapes) > 1 and b"Conv" in path.read_bytes():
+            self._provider.replanned.add(path.name)
         inputs = {name: view(*layout) for name, layout in binding.inputs.items()}
         inputs = {
             n: x.astype(np.float32) if x.dtype == np.float16 else x for n, x in inputs.items()
@@ -63,6 +67,7 @@ class StandInProvider:
     def __init__(self, driver):
         self.driver, self.has_cudnn = driver, True
         self.sessions = []  # each one's model and settings
+        self.replanned = set()  # the models whose convolutions met a second shape in one session
         self._functions = {}
 
     def function(self, path):

@@ -59,7 +59,8 @@ class Context:
 
     def update_device_memory_size_for_shapes(self):
         assert self._shapes.keys() == self._engine.inputs.keys()
-        return _SCRATCH_BYTES * len(self._engine.inputs)
+        is_allowed = self._trt.allows("update_device_memory_size_for_shapes")
+        return _SCRATCH_BYTES * len(self._engine.inputs) * is_allowed
 
     def set_device_memory(self, address, size):
         assert size >= self.update_device_memory_size_for_shapes()

@@ -14,8 +14,30 @@ from trt_vos.runtime.backends.gpu import GpuDevice
 
 
 def _as_tensor(buffer):
+    if buffer.array is not None:
+        return torch.from_numpy(buffer.array)
     layout = {"shape": buffer.shape, "typestr": buffer.dtype.str, "data": (buffer.address, False)}
     return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=layout | {"version": 2}))
+
+
+def bound_function(device, function, buffers):
+    """Like an engine, the function sees the whole bank and masks the empty slots."""
+    tensors, is_network = {name: _as_tensor(x) for name, x in buffers.items()}, CHECKSUM in buffers
+    stream = None if device.is_host else torch.cuda.ExternalStream(int(device.stream))
+
+    def launch(filled):
+        with (
+            torch.cuda.stream(stream),
+            torch.inference_mode(),
+            torch.autocast("cuda", torch.float16, is_network),
+        ):
+            results = function(tensors)
+            for name, result in results.items():
+                tensors[name].copy_(result)
+            if is_network:
+                tensors[CHECKSUM].copy_(sum(tensors[x].float().sum() for x in results))
+
+    return launch
 
 
 class TorchEngines:
@@ -41,27 +63,11 @@ class TorchEngines:
             self._functions[f"{role}-torch"] = function
         module.cuda()
         torch.cuda.synchronize()
-        network = Network(*size, "bicubic", stages, module.align_corners)
+        network = Network(*size, stages, module.align_corners)
         self.manifest = Manifest(model.variant.name, "aot", False, "fp16", memory, [network])
 
     def open(self):
         return GpuDevice(0)
 
     def bind(self, device, stage, buffers):
-        tensors = {name: _as_tensor(buffer) for name, buffer in buffers.items()}
-        stream, is_network = torch.cuda.ExternalStream(int(device.stream)), CHECKSUM in buffers
-
-        def launch(filled):
-            """Like an engine, it sees the whole bank and masks the empty slots."""
-            with (
-                torch.cuda.stream(stream),
-                torch.inference_mode(),
-                torch.autocast("cuda", torch.float16, is_network),
-            ):
-                results = self._functions[stage.name](tensors)
-                for name, result in results.items():
-                    tensors[name].copy_(result)
-                if is_network:
-                    tensors[CHECKSUM].copy_(sum(tensors[x].float().sum() for x in results))
-
-        return launch
+        return bound_function(device, self._functions[stage.name], buffers)

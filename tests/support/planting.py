@@ -10,7 +10,7 @@ from trt_vos.engines.folder import read_manifest, write_manifest
 
 
 def edited(source, target, role, graph, edit):
-    """`edit` changes the `graph` ("cpu" or "gpu") of one stage, and its result is returned."""
+    """`edit` changes a stage's `graph` ("cpu", "int8" or "gpu"), and its result is returned."""
     shutil.copytree(source, target)
     manifest = read_manifest(target)
     path = target / getattr(manifest.networks[0].stages[role], f"{graph}_graph")

@@ -51,7 +51,7 @@ class Teacher:
 
     def __call__(self, step):
         case, frame = self._case, self._frame
-        if step.starts_frame:
+        if "frame" in step.inputs:
             self._frame, self._group = frame + 1, 0
         elif "logits" in step.outputs:
             expected, stride = case["logits"][frame - 1, self._group], case["logits_stride"]

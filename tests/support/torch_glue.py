@@ -1,4 +1,4 @@
-"""AOT's small stages in PyTorch. Each returns the stage's inputs, its outputs and its function."""
+"""The small stages in PyTorch. Each returns the stage's inputs, its outputs and its function."""
 
 import torch
 from torch.nn.functional import interpolate
@@ -8,12 +8,52 @@ from trt_vos.engines.manifest import Tensor
 _VIDEO = ["height", "width"]
 
 
+def _resized(frame, size, **how):
+    image = frame.permute(2, 0, 1)[None].float()
+    mean, deviation = image.new_tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
+    image = interpolate(image, size, **how) / 255
+    return (image - mean[:, None, None]) / deviation[:, None, None]
+
+
+def crop():
+    def run(inputs):
+        (top, left, bottom, right), (rows, columns) = (
+            inputs["rect"].tolist(),
+            inputs["places"].shape,
+        )
+        part, size = inputs["frame"][top:bottom, left:right], (16 * rows, 16 * columns)
+        image = _resized(part, size, mode="bilinear", antialias=True).permute(0, 2, 3, 1)
+        return {"image": image.reshape(1, rows, 16, columns, 16, 3)}
+
+    inputs = {"frame": Tensor([*_VIDEO, 3], "uint8"), "rect": Tensor([4], "int32")}
+    inputs["places"] = Tensor(["rows", "columns"], "int32")
+    return inputs, {"image": Tensor([1, "rows", 16, "columns", 16, 3], "float32")}, run
+
+
+def paste(room):
+    def run(inputs):
+        top, left, bottom, right, rows, columns, code = inputs["placement"].tolist()
+        logits = inputs["logits"][: rows * columns].view(1, 1, rows, columns)
+        logits = interpolate(logits, (bottom - top, right - left), mode="bilinear")[0, 0]
+        own = torch.zeros_like(inputs["best_before"])
+        own[top:bottom, left:right] = ((logits * 1024).ceil().int() * 256 + code) * (logits > 0)
+        return {"best": torch.maximum(own, inputs["best_before"])}
+
+    best = Tensor(_VIDEO, "int32")
+    inputs = {"logits": Tensor([room], "float32"), "placement": Tensor([7], "int32")}
+    return inputs | {"best_before": best}, {"best": best}, run
+
+
+def label():
+    def run(inputs):
+        return {"labels": inputs["best"] % 256}
+
+    return {"best": Tensor(_VIDEO, "int32")}, {"labels": Tensor(_VIDEO, "uint8")}, run
+
+
 def resize(size):
     def run(inputs):
-        image = inputs["frame"].permute(2, 0, 1)[None].float()
-        mean, deviation = image.new_tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
-        image = interpolate(image, size, mode="bicubic") / 255
-        return {"image": (image - mean[:, None, None]) / deviation[:, None, None]}
+        return {"image": _resized(inputs["frame"], size, mode="bicubic")}
 
     frame, image = Tensor([*_VIDEO, 3], "uint8"), Tensor([1, 3, *size], "float32")
     return {"frame": frame}, {"image": image}, run

@@ -14,7 +14,7 @@ import onnxruntime as ort
 
 from trt_vos.checks.functions import literal_options
 from trt_vos.engines.folder import write_manifest
-from trt_vos.engines.manifest import OBJECTS, Manifest, Memory, Network, Stage, Tensor
+from trt_vos.engines.manifest import CHECKSUM, OBJECTS, Manifest, Memory, Network, Stage, Tensor
 from trt_vos.runtime.backends.contract import Arrays, Backend
 from trt_vos.runtime.backends.onnxruntime import CPU, OnnxRuntimeBackend
 from trt_vos.runtime.backends.openvino import OpenVinoBackend
@@ -40,7 +40,7 @@ def _products(event: Mapping[str, Any]) -> int:
 
 def operations(folder: Path, stage: Stage, sizes: Mapping[str, int]) -> int:
     """Twice the multiplications in a stage's matrix products and convolutions, on the CPU."""
-    if stage.cpu_graph == stage.gpu_graph:  # the small stages have neither
+    if CHECKSUM not in stage.outputs:  # the small stages have neither
         return 0
     return graph_operations(folder / stage.cpu_graph, blank_inputs(stage, sizes))
 
@@ -83,7 +83,7 @@ def _product_folder(folder: Path, like: Manifest, side: int, is_half: bool) -> M
     stage = Stage(
         "product-square", {"left": square}, {"result": square}, "product.onnx", "product.onnx"
     )
-    network = Network(side, side, "bicubic", {"encode": stage}, False)
+    network = Network(side, side, {"encode": stage}, False)
     return Manifest(
         "", like.family, True, like.precision, Memory(0, 0, 0), [network], target=like.target
     )

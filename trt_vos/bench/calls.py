@@ -1,11 +1,12 @@
 """Notes which stages a tracker runs, and at which sizes."""
 
-import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from trt_vos.engines.manifest import OBJECTS, Network, Stage
-from trt_vos.runtime.backends.contract import Backend, Buffer, Device, Launch
+from trt_vos.engines.manifest import OBJECTS, TOKEN_SIDE, Network, Stage
+from trt_vos.runtime.backends.contract import Backend, Buffer, Device, Launch, sizes_of
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,7 @@ class CallLog:
 
     def bind(self, device: Device, stage: Stage, buffers: Mapping[str, Buffer]) -> Launch:
         run = self._inner.bind(device, stage, buffers)
-        sizes = {
-            size: value
-            for name, tensor in stage.inputs.items()
-            for size, value in zip(tensor.shape, buffers[name].shape, strict=True)
-            if isinstance(size, str)
-        }
+        sizes = sizes_of(stage, buffers)
 
         def launch(filled: Mapping[str, int]) -> None:
             self._calls.append(StageCall(stage, sizes, filled))
@@ -48,18 +44,16 @@ class CallLog:
         return calls
 
 
-def window_figures(
+def crop_figures(
     network: Network, frames: Sequence[Sequence[StageCall]], objects: int
-) -> dict[str, float] | None:
-    """The mean shares of a frame that were encoded and searched, and the number of retries."""
-    if not network.has_focus:
+) -> dict[str, Any] | None:
+    """The mean number of crops for one object and frame, and each size's share of them."""
+    if not network.crops:
         return None
-    calls, places = [x for frame in frames for x in frame], math.prod(network.grid)
-    looks = [x.sizes for x in calls if x.role == "propagate"]
-    count = sum(x[OBJECTS] for x in looks)
-    encoded = sum(4 * x.sizes["cells"] for x in calls if x.role == "encode")
+    counts: Counter[int] = Counter()
+    for call in (x for frame in frames for x in frame if x.role == "propagate"):
+        counts[call.sizes["rows"] * TOKEN_SIDE] += call.sizes[OBJECTS]
     return {
-        "mean_window": round(sum(x[OBJECTS] * x["tokens"] for x in looks) / count / places, 3),
-        "mean_encoded": round(encoded / len(frames) / places, 3),
-        "retries": count - objects * len(frames),
+        "looks": round(counts.total() / objects / len(frames), 3),
+        "shares": {side: round(counts[side] / counts.total(), 3) for side in network.crops},
     }

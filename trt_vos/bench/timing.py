@@ -1,14 +1,12 @@
 """Times whole runs. Each measurement has a process of its own, so that peak memory is its own."""
 
 import math
-import multiprocessing
 import re
 import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from pathlib import Path
@@ -18,7 +16,7 @@ import numpy as np
 import psutil
 
 from trt_vos import cuda
-from trt_vos.bench.calls import CallLog, StageCall, window_figures
+from trt_vos.bench.calls import CallLog, StageCall, crop_figures
 from trt_vos.engines.folder import read_manifest
 from trt_vos.errors import InputError
 from trt_vos.jobs.infer import Run
@@ -41,11 +39,6 @@ class Trial:
     checkpoint: Path | None = None
     cuda_graphs: bool = True
     compiled_baseline: bool = False
-
-
-def isolated(measure: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any]:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(measure, *arguments).result()
 
 
 def peak_memory_mb() -> float:
@@ -120,9 +113,9 @@ def ours(trial: Trial) -> dict[str, Any]:
         "video": f"{record.width}x{record.height}",
         "objects": len(record.objects),
         "frames": len(steps),
-        # With windows, the bank reaches a stage as one list of keys.
+        # For SAM 2, the bank reaches a stage as one list of keys.
         "bank_frames": max(x.filled.get("frames", 0) for x in typical) or memory_frames,
-        "windows": window_figures(network, [b[2] for _, b in steps], len(record.objects)),
+        "crops": crop_figures(network, [b[2] for _, b in steps], len(record.objects)),
         "frame": frame | {"gflop": totals.total() / 1e9},
         "stages": stages,
         "fps": round(1000 / frame["median_ms"], 3),

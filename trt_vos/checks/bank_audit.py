@@ -7,7 +7,7 @@ import numpy as np
 
 from trt_vos.checks.watching import Step, bank_slots
 from trt_vos.engines.manifest import Memory
-from trt_vos.runtime.families.sam2_calls import FRAME_AGES
+from trt_vos.runtime.families.sam2_looks import FRAME_AGES
 
 _KEY_WIDTH = 64
 
@@ -17,7 +17,7 @@ def _signature(array: np.ndarray) -> int:
 
 
 def _banks(step: Step) -> Iterator[tuple[str, np.ndarray]]:
-    """The slots of each bank that a stage read. With windows, every key counts as a slot."""
+    """The slots of each bank that a stage read. For SAM 2, every key counts as a slot."""
     if "spans" in step.inputs:
         for start, end in step.inputs["spans"]:
             keys, ages = (step.inputs[name][start:end] for name in ("memory", "key_ages"))
@@ -45,11 +45,14 @@ class BankAudit:
         self._frame = -1
         self._written: dict[int, int] = {}  # the last frame on which a stage gave this content
         self._written_before: dict[int, int] = {}
+        self._lacked_an_object: dict[int, bool] = {}  # whether any look on a frame found none
         self.faults: dict[str, str | None] = {}
 
     def _fault(self, step: Step) -> str | None:
         prompted = max(x for x in self._prompted if x < self._frame)
-        due = self._frame - 1 if self._keeps_recent else prompted
+        # On crops, a frame on which an object is lost does not join its bank.
+        is_due = self._keeps_recent and not self._lacked_an_object.get(self._frame - 1)
+        due = self._frame - 1 if is_due else 0 if self._keeps_recent else prompted
         for name, slots in _banks(step):
             origins = [self._written_before.get(_signature(slot)) for slot in slots]
             if None in origins:
@@ -59,9 +62,11 @@ class BankAudit:
         return None
 
     def __call__(self, step: Step) -> None:
-        if step.starts_frame:
-            self._frame += 1
+        if step.frame != self._frame:
+            self._frame = step.frame
             self._written_before = dict(self._written)
         if step.stage.bank_dims and not self.faults.get(step.stage.name):
             self.faults[step.stage.name] = self._fault(step)
+        if "row_areas" in step.outputs and not step.outputs["row_areas"].any((1, 2)).all():
+            self._lacked_an_object[self._frame] = True
         self._written |= dict.fromkeys(map(_signature, _contents(step)), self._frame)

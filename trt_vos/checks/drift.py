@@ -15,7 +15,7 @@ from trt_vos.checks.watching import Clip
 from trt_vos.runtime.labels import ids_in
 
 # Shares of an object's pixels. The control's drift is allowed on top, so their sum is the cap.
-_ALLOWED = {"fp32": 0.02, "fp16": 0.05}
+_ALLOWED = {"fp32": 0.02, "fp16": 0.05, "int8": 0.05}
 _MOST_OF_CONTROL = 0.05
 
 Labels = Sequence[np.ndarray]

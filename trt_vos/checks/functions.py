@@ -40,8 +40,7 @@ class FunctionBackend:
             given = buffers if self._whole_bank else filled_part(stage, buffers, filled)
             inputs = {name: array_of(given[name]) for name in stage.inputs}
             for name, result in function(inputs).items():
-                if name in stage.outputs:  # an earlier release's stage may have fewer
-                    device.upload(buffers[name], result)
+                device.upload(buffers[name], result)
 
         return launch
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from trt_vos import scene
 from trt_vos.checks.watching import Clip, Step, Watched, bank_slots, exercise
-from trt_vos.engines.manifest import DETECTIONS, MARGIN, OBJECTS, Manifest, Network, Stage
+from trt_vos.engines.manifest import AREAS, DETECTIONS, MARGIN, OBJECTS, Manifest, Network, Stage
 from trt_vos.runtime.backends.contract import Arrays, Backend
 
 _FRAMES, _SIZE, _SAMPLES = 3, (144, 256), 1024
@@ -41,11 +41,13 @@ def samples(step: Step) -> Iterator[tuple[str, np.ndarray]]:
 
 def decided(stage: Stage) -> set[str]:
     """The outputs that a discrete choice decides."""
-    return {"logits", "pointer", "covered", "scores"} if MARGIN in stage.outputs else {"labels"}
+    return {"logits", "pointer", "scores", *AREAS} if MARGIN in stage.outputs else {"labels"}
 
 
 def results(outputs: Arrays) -> Arrays:
     """Without the merge's running values, which jump when one pixel changes hands."""
+    if outputs.keys() == {"best"}:  # of `paste`; its lowest byte is the owner's code
+        return {"labels": outputs["best"].astype(np.uint8)}
     return {"labels": outputs["labels"]} if "labels" in outputs else outputs
 
 

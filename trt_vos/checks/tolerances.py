@@ -8,24 +8,27 @@ import numpy as np
 from polygraphy.comparator import IterationResult, SimpleCompareFunc
 from polygraphy.logger import G_LOGGER
 
-from trt_vos.engines.manifest import DETECTIONS, MARGIN
+from trt_vos.engines.manifest import AREAS, DETECTIONS, MARGIN
 from trt_vos.runtime.backends.contract import Arrays
 from trt_vos.runtime.labels import ids_in
 
 # The largest error, as a share of the reference tensor's largest magnitude (taken as at least 1).
-TENSOR_TOLERANCE = {"fp32": 1e-3, "fp16": 5e-2}
+TENSOR_TOLERANCE = {"fp32": 1e-3, "fp16": 5e-2, "int8": 0.5}
 # The root mean square of the error, as a share of the reference's. One outlier cannot widen it.
-_TYPICAL = {"fp32": 3e-4, "fp16": 3e-2}
+_TYPICAL = {"fp32": 3e-4, "fp16": 3e-2, "int8": 0.2}
 # In logits; a logit beyond 10 decides no pixel, and is allowed more in proportion.
-_LOGIT, _CERTAIN_LOGIT = {"fp32": 0.02, "fp16": 0.5}, 10
-_PROBABILITY = {"fp32": 1e-3, "fp16": 1e-2}  # also of a predicted IoU
+_LOGIT, _CERTAIN_LOGIT = {"fp32": 0.02, "fp16": 0.5, "int8": 4.0}, 10
+_PROBABILITY = {"fp32": 1e-3, "fp16": 1e-2, "int8": 5e-2}  # also of a predicted IoU
 # Shares of an object's pixels. Merging is in fp32 everywhere, so only exact ties may differ.
 _MERGED = 0.005
-_MASK = {"fp32": 0.02, "fp16": 0.1}  # where the logits behind two masks differ by rounding
+_MASK = {
+    "fp32": 0.02,
+    "fp16": 0.1,
+    "int8": 0.1,
+}  # where the logits behind two masks differ by rounding
 _LEAST_AREA = 200  # a smaller object counts as this large, so that one pixel cannot fail it
-_LEAST_TOKENS = 100  # the same, for the tokens that a mask covers
-_SURE = 0.95  # the chance from which a box must be the same in fp16
-_TIE = {"fp32": 1e-5, "fp16": 5e-3}  # a margin that rounding alone can close
+_SURE = 0.95  # the chance from which a box must be the same after rounding
+_TIE = {"fp32": 1e-5, "fp16": 5e-3, "int8": 5e-2}  # a margin that rounding alone can close
 
 
 class Measure(NamedTuple):
@@ -77,9 +80,9 @@ def _tensor(
         for object_id, error in object_errors(found, expected).items():
             yield Measure(f"{name}, object {object_id}", error, _MERGED)
         return
-    if name == "covered":
-        errors = object_errors(found.astype(np.uint8), expected.astype(np.uint8), _LEAST_TOKENS)
-        yield Measure(name, errors.get(1, 0), _MASK[precision])
+    if name in AREAS:
+        error = int(np.abs(found - expected).sum()) / max(int(expected.sum()), _LEAST_AREA)
+        yield Measure(name, error, _MASK[precision])
         return
     found, expected = found.astype(np.float32), expected.astype(np.float32)
     if name == "image":  # resizing is in fp32 everywhere
@@ -111,14 +114,14 @@ def _mask_at_a_tie(found: Arrays, expected: Arrays, precision: str) -> Iterator[
             yield Measure("the mask, at a tie", error, _MASK[precision])
 
 
-def _detections_in_fp16(found: Arrays, expected: Arrays) -> Iterator[Measure]:
+def _rounded_detections(found: Arrays, expected: Arrays, precision: str) -> Iterator[Measure]:
     """DETR's boxes compete for an object, so rounding moves those that are unsure a long way."""
     is_sure = expected["chances"].max(1) >= _SURE
     for name in DETECTIONS:
         errors = np.nan_to_num(np.abs(found[name] - expected[name]), nan=math.inf).max(1)
-        yield Measure(f"{name}, the median", float(np.median(errors)), _PROBABILITY["fp16"])
+        yield Measure(f"{name}, the median", float(np.median(errors)), _PROBABILITY[precision])
         worst = float(errors[is_sure].max(initial=0))
-        yield Measure(f"{name} of sure objects", worst, 2 * _PROBABILITY["fp16"])
+        yield Measure(f"{name} of sure objects", worst, 2 * _PROBABILITY[precision])
 
 
 def measures(found: Arrays, expected: Arrays, precision: str) -> list[Measure]:
@@ -127,8 +130,8 @@ def measures(found: Arrays, expected: Arrays, precision: str) -> list[Measure]:
     SAM 2 chooses one of three masks, or none. Where rounding has turned a tie, either choice is
     right, so the logits are compared only as a mask.
     """
-    if precision == "fp16" and "chances" in expected:
-        return list(_detections_in_fp16(found, expected))
+    if precision != "fp32" and "chances" in expected:
+        return list(_rounded_detections(found, expected, precision))
     if MARGIN in expected and expected[MARGIN].size > 1:  # each object has a choice of its own
         by_object = (
             [
@@ -146,7 +149,8 @@ def measures(found: Arrays, expected: Arrays, precision: str) -> list[Measure]:
     is_tie = MARGIN in expected and expected[MARGIN].item() < _TIE[precision]
     if is_tie and any(x.tolerance < x.error < math.inf for x in by_name["pointer"]):
         del by_name["pointer"]  # each choice has its own, so this one went the other way
-        by_name.pop("covered", None)
+        for name in AREAS:
+            by_name.pop(name, None)
         if "logits" in by_name:
             by_name["logits"] = list(_mask_at_a_tie(found, expected, precision))
     return [measure for results in by_name.values() for measure in results]

@@ -13,12 +13,12 @@ import numpy as np
 
 from trt_vos.checks import long_clip, stored
 from trt_vos.checks.bank_audit import BankAudit
+from trt_vos.checks.crop_sizes import run_each_size
 from trt_vos.checks.drift import Drift, nudged
 from trt_vos.checks.report import Finding, Report
 from trt_vos.checks.rounding import LARGEST, RoundedBackend
 from trt_vos.checks.tolerances import labels_of_own_logits, measures
 from trt_vos.checks.watching import Clip, Replayer, Step, Watched, exercise
-from trt_vos.checks.window_sizes import run_each_size
 from trt_vos.cuda import Gpu
 from trt_vos.engines.folder import files_of, read_manifest, verify
 from trt_vos.engines.manifest import Manifest, Network, Stage
@@ -97,6 +97,12 @@ class _Validation:
             _Candidate(f"{name} (CUDA provider)", provider, precision, stages=own),
         ]
 
+    def in_int8(self) -> _Candidate | None:
+        """What `infer` would run on the CPU, where that is not the reference itself."""
+        stages = {stage.name for stage in self._manifest.stages() if stage.int8_graph}
+        backend = onnxruntime.OnnxRuntimeBackend(self._folder, self._manifest, None, int8=True)
+        return _Candidate("int8", backend, "int8", stages=stages) if stages else None
+
     def pytorch(self, checkpoint: Path | None) -> _Candidate | None:
         manifest = self._manifest
         if not (find_spec("torch") and find_spec("transformers")):
@@ -110,7 +116,7 @@ class _Validation:
             self._report.not_checked.append("a live PyTorch run: pass its weights as --checkpoint")
             return None
         plans = [
-            plan(model, (x.height, x.width), manifest.memory, focus=x.has_focus)
+            plan(model, (x.height, x.width), manifest.memory, crops=x.crops)
             for x in manifest.networks
         ]
         names = {stage.name for x in plans for stage in x.network.stages.values()}
@@ -136,7 +142,8 @@ class _Validation:
                 self._report.add(Finding(check, step.stage.name, *measure))
             else:
                 self._compare(check, step, found, expected, precision)
-            return {name: expected[name] for name in stored.decided(step.stage) & expected.keys()}
+            decided = stored.decided(step.stage) & expected.keys() & step.outputs.keys()
+            return {name: expected[name] for name in decided}
 
         with self._reporting(check):
             exercise(self._manifest, network, Watched(candidate.backend, compare), clip)
@@ -155,7 +162,7 @@ class _Validation:
         self._compare(f"{other.name} against {_CPU}{note}", step, found, expected, other.precision)
 
     def each_size(self, network: Network, others: list[_Candidate]) -> None:
-        with ExitStack() as stack, self._reporting("each size of window"):
+        with ExitStack() as stack, self._reporting("each size of crop"):
             replayers = [stack.enter_context(closing(Replayer(x.backend))) for x in others]
             met = set()
 
@@ -166,21 +173,19 @@ class _Validation:
                         self._repeat(step, other, replayer, ", at each size")
                 met.add(size)
 
-            run_each_size(self._manifest, network, self.cpu.backend, compare)
+            run_each_size(self._manifest, network, Watched(self.cpu.backend, compare))
 
     def stage_by_stage(
         self, network: Network, clip: Clip, others: list[_Candidate]
     ) -> list[np.ndarray] | None:
         """Each of the others gets the very inputs that the CPU's stage had. Returns its labels."""
-        frame, check = -1, f"each stage on {', '.join(x.name for x in others)}"
+        check = f"each stage on {', '.join(x.name for x in others)}"
         with ExitStack() as stack, self._reporting(check), self._auditing(_CPU, clip) as audit:
             replayers = [stack.enter_context(closing(Replayer(x.backend))) for x in others]
 
             def compare(step: Step) -> None:
-                nonlocal frame
-                frame += step.starts_frame
                 audit(step)
-                is_near_an_end = not _ENDS <= frame < len(clip.frames) - _ENDS
+                is_near_an_end = not _ENDS <= step.frame < len(clip.frames) - _ENDS
                 for other, replayer in zip(others, replayers, strict=True):
                     if other.takes(step.stage, is_near_an_end):
                         self._repeat(step, other, replayer)
@@ -206,24 +211,25 @@ class _Validation:
 
     def drift(
         self,
-        candidate: _Candidate,
+        candidates: list[_Candidate],
         network: Network,
         clip: Clip,
         start: int,
         cpus: list[np.ndarray],
     ) -> None:
         """Nothing watches these runs, so the device waits as seldom as it does for a user."""
-        check, manifest = f"{candidate.name}, running free", self._manifest
+        manifest = self._manifest
         if manifest.random_weights:
             self._report.not_checked.append("drift: with random weights, the masks mean nothing")
             return
-        with self._reporting(check):
+        with self._reporting("running free"):
             control = exercise(manifest, network, self.cpu.backend, nudged(clip))
             drift = Drift(clip, start, cpus, control)
             drift.note_unsteady(self._report)
-            if drift.can_judge:
-                found = exercise(manifest, network, candidate.backend, clip)
-                drift.judge(self._report, check, found, candidate.precision)
+            for candidate in candidates if drift.can_judge else ():
+                with self._reporting(check := f"{candidate.name}, running free"):
+                    found = exercise(manifest, network, candidate.backend, clip)
+                    drift.judge(self._report, check, found, candidate.precision)
 
 
 def _check_files(folder: Path, manifest: Manifest, report: Report) -> None:
@@ -235,6 +241,14 @@ def _check_files(folder: Path, manifest: Manifest, report: Report) -> None:
             report.add(Finding("checksums", name, str(error), 1, 0))
     if report.passed:
         report.add(Finding("checksums", "all", f"{len(names)} files", 0, 0))
+
+
+def check_engines(folder: Path, manifest: Manifest, network: Network, gpu: Gpu) -> Report:
+    """The quickest check of one network's engines: against its stored PyTorch run."""
+    report, engines = Report(), tensorrt.TensorRtBackend(folder, manifest, gpu)
+    candidate = _Candidate("TensorRT", engines, manifest.precision, is_gpu=True)
+    _Validation(folder, manifest, report).against_stored(candidate, network)
+    return report
 
 
 def validate(
@@ -252,9 +266,9 @@ def validate(
         return report
     validation = _Validation(folder, manifest, report)
     on_gpu, pytorch = validation.on_gpu(gpu, cuda_graphs), validation.pytorch(checkpoint)
-    simulations = validation.simulations()
+    simulations, int8 = validation.simulations(), validation.in_int8()
     engines = on_gpu or simulations[0]
-    others = [*filter(None, [pytorch]), *simulations, *filter(None, [on_gpu])]
+    others = [*filter(None, [pytorch, int8]), *simulations, *filter(None, [on_gpu])]
     clip, start = long_clip.lengthened(clip or long_clip.drawn(manifest), manifest)
     tracking = nearest_network(manifest, *clip.mask.shape)
 
@@ -272,12 +286,13 @@ def validate(
     for network in manifest.all_networks() if on_gpu else unseen:
         validation.against_stored(engines, network)
     for network in manifest.networks:
-        if network.has_focus and report.passed:
-            validation.each_size(network, [*filter(None, [pytorch]), engines])
+        if network.crops and report.passed:
+            validation.each_size(network, [*filter(None, [pytorch, int8]), engines])
     if on_gpu:
         validation.bank(on_gpu, tracking, clip)
     if labels and report.passed:
-        validation.drift(engines, tracking, clip, start, labels)
+        tracks_in_int8 = [int8] if int8 and tracking.stages["encode"].int8_graph else []
+        validation.drift([engines, *tracks_in_int8], tracking, clip, start, labels)
     else:
         report.not_checked.append("drift, as an earlier check has failed")
     return report

@@ -9,10 +9,11 @@ import numpy as np
 from trt_vos.engines.manifest import CHECKSUM, Manifest, Network, Stage
 from trt_vos.runtime.backends.contract import Arrays, Backend, Buffer, Device, Launch
 from trt_vos.runtime.detector import Detector
-from trt_vos.runtime.encoder import CurrentFrame, Encoder
+from trt_vos.runtime.encoder import CropEncoder, CurrentFrame
 from trt_vos.runtime.engine import Engine
 from trt_vos.runtime.marks import Mark
 from trt_vos.runtime.prompter import Prompter
+from trt_vos.runtime.region import box_of
 from trt_vos.runtime.tracker import Tracker
 from trt_vos.runtime.workspace import Workspace, dtype_on
 
@@ -25,10 +26,7 @@ class Step:
     inputs: Arrays  # with the bank's empty slots
     filled: Mapping[str, int]
     outputs: Arrays
-
-    @property
-    def starts_frame(self) -> bool:
-        return "frame" in self.inputs
+    frame: int = 0  # of the clip that is being tracked
 
 
 def bank_slots(step: Step) -> Arrays:
@@ -60,6 +58,7 @@ class Watched:
     def __init__(self, inner: Backend, watcher: Watcher) -> None:
         self.name, self.float_type, self.open = inner.name, inner.float_type, inner.open
         self._inner, self._watcher = inner, watcher
+        self.frame = 0  # `track` counts it
 
     def bind(self, device: Device, stage: Stage, buffers: Mapping[str, Buffer]) -> Launch:
         run = self._inner.bind(device, stage, buffers)
@@ -68,7 +67,8 @@ class Watched:
             inputs = {name: device.read(buffers[name]) for name in stage.inputs}
             run(filled)
             outputs = {n: device.read(buffers[n]) for n in stage.outputs if n != CHECKSUM}
-            for name, array in (self._watcher(Step(stage, inputs, filled, outputs)) or {}).items():
+            step = Step(stage, inputs, filled, outputs, self.frame)
+            for name, array in (self._watcher(step) or {}).items():
                 device.write(buffers[name], array)
 
         return launch
@@ -103,22 +103,22 @@ class Replayer:
 
 
 def track(manifest: Manifest, backend: Backend, clip: Clip) -> list[np.ndarray]:
-    with Tracker(Engine(manifest, backend), void=False) as tracker:
-        return [tracker.step(rgb, clip.masks.get(n)) for n, rgb in enumerate(clip.frames)]
+    labels = []
+    with closing(Engine(manifest, backend)) as engine, Tracker(engine, void=False) as tracker:
+        for index, rgb in enumerate(clip.frames):
+            if isinstance(backend, Watched):
+                backend.frame = index
+            labels.append(tracker.step(rgb, clip.masks.get(index)))
+    return labels
 
 
 def _click(network: Network, backend: Backend, clip: Clip) -> None:
     workspace = Workspace(backend)
-    try:
-        rgb, (rows, columns) = clip.frames[0], np.nonzero(clip.mask == clip.mask.max())
-        frame = CurrentFrame(workspace.device, *rgb.shape[:2])
-        frame.take(rgb)
-        encoder = Encoder(workspace, network, frame)
-        encoder.run()
-        box = columns.min(), rows.min(), columns.max() + 1, rows.max() + 1
-        Prompter(workspace, encoder, rgb.shape[:2]).candidates(Mark(1, box=box))
-    finally:
-        workspace.device.close()
+    with closing(workspace.device):
+        frame = CurrentFrame(workspace, clip.mask.shape)
+        frame.take(clip.frames[0])
+        prompter = Prompter(workspace, CropEncoder(workspace, network, frame, workspace.device))
+        prompter.candidates(Mark(1, box=box_of(clip.mask == clip.mask.max())))
 
 
 def _detect(network: Network, backend: Backend, clip: Clip) -> None:

@@ -14,6 +14,7 @@ from trt_vos.commands.printing import print_json, print_table
 from trt_vos.engines.folder import read_manifest
 from trt_vos.engines.manifest import MAX_SIDE
 from trt_vos.errors import InputError
+from trt_vos.isolation import isolated
 from trt_vos.runtime.labels import check_size
 
 _log = logging.getLogger(__name__)
@@ -41,11 +42,9 @@ def _print(result: dict[str, Any]) -> None:
         f"{result['video']}, objects: {result['objects']}, frames timed: {result['frames']}, "
         f"frames in the bank: {result['bank_frames']}\n"
     )
-    if windows := result["windows"]:
-        print(
-            f"mean window: {windows['mean_window']:.0%} of the frame; encoded: "
-            f"{windows['mean_encoded']:.0%}; retries on the whole frame: {windows['retries']}\n"
-        )
+    if crops := result["crops"]:
+        shares = ", ".join(f"{x:.0%} at {side}" for side, x in crops["shares"].items())
+        print(f"crops for each object and frame: {crops['looks']:.2f} ({shares})\n")
     rows = result["stages"] | {"whole frame, with I/O": result["frame"]}
     print_table(
         ("stage", "median ms", "p99 ms", "GFLOP"),
@@ -96,13 +95,13 @@ def run(options: argparse.Namespace) -> int:
             options.compiled,
         )
         _log.info("timing %d frames, after %d to warm up", frames, warmup)
-        result = timing.isolated(timing.ours, trial)
+        result = isolated(timing.ours, trial)
         result.update(baseline=None, speed_up=None)
         if not options.no_baseline and not find_spec("torch"):
             _log.warning("there is no baseline, as PyTorch is not installed")
         elif not options.no_baseline:
             _log.info("timing PyTorch")
-            result["baseline"] = baseline = timing.isolated(timing.baseline, trial)
+            result["baseline"] = baseline = isolated(timing.baseline, trial)
             result["speed_up"] = round(baseline["median_ms"] / result["frame"]["median_ms"], 2)
     if options.json:
         print_json(result)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from trt_vos.commands import options as shared
 from trt_vos.commands.printing import print_json, print_table
+from trt_vos.engines.folder import read_manifest, write_manifest
 from trt_vos.engines.manifest import ENGINE_SIDE, MAX_SIDE
 from trt_vos.engines.tensorrt_api import ONNX, RTX, TENSORRT
 from trt_vos.engines.toolchain import choose_toolchain
@@ -40,12 +41,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         action="extend",
         metavar="HxW",
-        help="the network's input sizes; any video runs on the nearest",
+        help="the network's input sizes for whole frames; any video runs on the nearest",
     )
     add(
         "--preset",
         choices=("exact", "fast"),
-        help="exact: whole frames, as the model was published; fast: a smaller input",
+        help="exact: whole frames, as the model was published; fast: smaller inputs",
     )
     add("--precision", choices=("fp16", "fp32"), help="on the GPU (default fp16)")
     add("--target", choices=(TENSORRT, RTX, ONNX), help="default: the best that is installed")
@@ -124,18 +125,21 @@ def run(options: argparse.Namespace) -> int:
         )
         outcome = build.build(settings, options.out, toolchain)
     result = {"folder": str(outcome.folder), "model": outcome.model, "built": outcome.is_new}
-    if not options.json:
-        print(f"{outcome.folder} is {'ready' if outcome.is_new else 'up to date'}")
-    status = 0
-    if outcome.is_new and toolchain.gpu:
+    status, manifest = 0, read_manifest(outcome.folder)
+    if toolchain.gpu and manifest.validated_on != toolchain.gpu.name:
         from trt_vos.checks.validation import validate
         from trt_vos.commands.validate import print_report
 
         device = f"cuda:{toolchain.gpu.number}"
         report = validate(outcome.folder, checkpoint=options.checkpoint, device=device)
         status, result["validation"] = int(not report.passed), report.as_json()
+        if report.passed:
+            manifest.validated_on = toolchain.gpu.name
+            write_manifest(outcome.folder, manifest)
         if not options.json:
             print_report(report)
+    if not (options.json or status):
+        print(f"{outcome.folder} is {'ready' if outcome.is_new else 'up to date'}")
     if options.json:
         print_json(result)
     return status

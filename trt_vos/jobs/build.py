@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 _BANK_FRAMES = 8
+_RECENT_CROPS = 3  # more cost time in attention, and gain no accuracy
 
 
 @dataclass(frozen=True)
@@ -84,9 +85,11 @@ def code_digest() -> str:
     return digest([_without_prose(x) for folder in folders for x in sorted(folder.rglob("*.py"))])
 
 
-def _memory(variant: Variant, settings: Settings) -> Memory:
+def _memory(variant: Variant, settings: Settings, has_crops: bool) -> Memory:
     frames, gap = settings.memory_frames or _BANK_FRAMES, settings.memory_gap or variant.memory_gap
     recent = 0 if gap == variants.NEVER else min(frames, variant.recent_frames or frames)
+    if has_crops and not settings.memory_frames:
+        recent = min(recent, _RECENT_CROPS)
     return Memory(frames, gap, recent)
 
 
@@ -174,17 +177,19 @@ def build(settings: Settings, out: Path | None, toolchain: Toolchain) -> Outcome
 
     title = repository.replace("/", "-") if repository else variant.name
     out = out or Path("build") / "-".join(filter(None, [title, settings.preset]))
-    memory = _memory(variant, settings)
+    crops: list[list[int]] = [[] for _ in sizes]
+    if isinstance(variant, variants.Sam2Variant) and settings.preset != "exact":
+        crops = [variant.crops(size, settings.preset == "fast") for size in sizes]
+    memory = _memory(variant, settings, any(crops))
     wants_prompter = settings.prompter and not variant.takes_clicks
     detector = _detector(settings, settings.prompter or variant.takes_clicks)
-    focus = variant.family == "sam2" and settings.preset != "exact"
     origin = sha256(weights) if weights else "random"
     # Saved tracker state is tied to the recipe, so it omits settings that do not change the state.
-    recipe = digest([variant.name, origin, sizes, asdict(memory)])
+    recipe = digest([variant.name, origin, sizes, asdict(memory), *filter(None, crops)])
     manifest = Manifest(
         variant.name, variant.family, weights is None, settings.precision, memory, [], recipe=recipe
     )
-    manifest.versions = {"code": code_digest(), "windows": "focus" if focus else "whole"}
+    manifest.versions = {"code": code_digest()}
     if detector:
         manifest.versions |= {"detector": detector.source, "detector weights": detector.checksum()}
     present = sound_manifest(out)
@@ -206,7 +211,7 @@ def build(settings: Settings, out: Path | None, toolchain: Toolchain) -> Outcome
                 exporting.add_detector(draft, manifest, detector)
             if wants_prompter:
                 exporting.add_prompter(draft, manifest)
-            exporting.add_networks(draft, manifest, loaded, sizes, focus)
+            exporting.add_networks(draft, manifest, loaded, sizes, crops)
             manifest.set_engine_side(settings.max_side)
             write_manifest(draft, manifest)
     del loaded

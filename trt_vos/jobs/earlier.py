@@ -54,6 +54,13 @@ def ledger_after(
     ledger = Ledger(route)
     if earlier is None:
         return ledger
+    if inputs.must_track_again(earlier):
+        _log.warning(
+            "%s was begun by an earlier trt-vos, so it is tracked again from its first frame; "
+            "each mask stays until it is replaced",
+            inputs.request.out,
+        )
+        return ledger
     if earlier.progress is None and inputs.has_marks_of(earlier):
         try:
             with explaining_damage(folder.path / first_release.STATE, "it is dropped"):

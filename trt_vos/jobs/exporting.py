@@ -50,9 +50,11 @@ def add_networks(
     manifest: Manifest,
     model: checkpoints.Model,
     sizes: Sequence[variants.Size],
-    focus: bool,
+    crops: Sequence[list[int]],
 ) -> None:
-    plans = [networks.plan(model, size, manifest.memory, focus=focus) for size in sizes]
+    """`crops` gives the sides of the crops that go with each size."""
+    by_size = zip(sizes, crops, strict=True)
+    plans = [networks.plan(model, size, manifest.memory, crops=own) for size, own in by_size]
     manifest.networks = [plan.network for plan in plans]
     _export(folder, manifest, plans, "")
 
@@ -89,7 +91,11 @@ def add_prompter(folder: Path, manifest: Manifest) -> None:
                 "pass --no-prompter to build for masks alone"
             ) from error
         model, size = checkpoints.load(weights, _PROMPTER), _PROMPTER_SIZE
-        return networks.plan(model, size, manifest.memory, prefix="prompter-", only=PROMPTER_ROLES)
+        assert isinstance(_PROMPTER, variants.Sam2Variant)
+        crops, memory = _PROMPTER.crops(size), manifest.memory
+        return networks.plan(
+            model, size, memory, prefix="prompter-", only=PROMPTER_ROLES, crops=crops
+        )
 
     manifest.prompter = _copy_in(folder, manifest, "prompter", _PROMPTER_SIZE, plan)
 

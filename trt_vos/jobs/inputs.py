@@ -60,6 +60,9 @@ class Inputs:
         kind = "marks" if "marks" in earlier.fingerprints else "prompts"
         return earlier.fingerprints.get(kind) == self.fingerprints[kind]
 
+    def must_track_again(self, earlier: Record) -> bool:
+        return self._fixed.must_track_again(earlier)
+
     def check_follows(self, earlier: Record) -> None:
         request = self.request
         action = f"cannot {'update' if request.update else 'resume'} {request.out}"

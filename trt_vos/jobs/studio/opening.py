@@ -42,9 +42,11 @@ def opened(
             if made_of and made_of != source.fingerprint:
                 raise InputError(f"{out} is the result of another clip; choose another --out")
             request, stored = with_options_of(record, request), StoredMasks(folder, source)
-            if record and (
-                change := Fingerprints(engine, request, source, record).change_since(record)
-            ):
+            fingerprints = Fingerprints(engine, request, source, record)
+            change = record and fingerprints.change_since(record)
+            if record and fingerprints.must_track_again(record):
+                change = change or "engine"
+            if change:
                 _log.warning(
                     "the %s changed since %s was tracked, so its masks are out of date", change, out
                 )

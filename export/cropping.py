@@ -1,0 +1,157 @@
+"""The small stages between a video and SAM 2, written in ONNX: `crop`, `paste` and `label`.
+
+Each has two forms of one function. The CPU's slices the crop out, so its work follows the crop's
+size. In the GPU's, no shape depends on the crop's rectangle, so one CUDA graph serves all crops.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+
+from trt_vos.engines.manifest import TOKEN_SIDE, Tensor
+from trt_vos.export.glue import DEVIATION, MEAN, VIDEO, VIDEO_RANGES, Glue, Writer
+from trt_vos.export.graphs import Ops
+from trt_vos.export.sam2 import PLACES, Range, picture
+
+_FLOAT, _INT32, _INT64 = ir.DataType.FLOAT, ir.DataType.INT32, ir.DataType.INT64
+_CODES = 256
+_LEVELS_OF_A_LOGIT, _MOST_LEVELS = 1024.0, float(1 << 20)
+_BEST = Tensor(VIDEO, "int32")
+
+
+def _counting(ops: Ops, count: ir.Value) -> ir.Value:
+    return ops.Cast(ops.Range(0, count, 1), to=_FLOAT)
+
+
+def _cropped_on_cpu(ops: Ops, frame: ir.Value, rect: ir.Value, size: ir.Value) -> ir.Value:
+    starts, ends = (ops.Slice(rect, [n], [n + 2]) for n in (0, 2))
+    planes = ops.Transpose(ops.Slice(frame, starts, ends), perm=[2, 0, 1])
+    resized = ops.Resize(
+        *(ops.Unsqueeze(ops.Cast(planes, to=_FLOAT), [0]), None, None),
+        ops.Concat([1, 3], size, axis=0),
+        mode="linear",
+        antialias=1,
+        exclude_outside=1,
+    )
+    return ops.Transpose(_normalised(ops, resized, (3, 1, 1)), perm=[0, 2, 3, 1])
+
+
+def _cropped_on_gpu(ops: Ops, frame: ir.Value, rect: ir.Value, size: ir.Value) -> ir.Value:
+    image, corners = ops.Cast(frame, to=_FLOAT), ops.Cast(rect, to=_FLOAT)
+    for axis in range(2):  # each turn brings the other axis to the front
+        whole, side = ops.Gather(ops.Shape(frame), axis), ops.Gather(size, axis)
+        start = ops.Gather(corners, axis)
+        length = ops.Sub(ops.Gather(corners, axis + 2), start)
+        scale = ops.Div(length, ops.Cast(side, to=_FLOAT))
+        centre = ops.Unsqueeze(
+            ops.Sub(ops.Mul(ops.Add(_counting(ops, side), 0.5), scale), 0.5), [1]
+        )
+        reach = ops.Max(scale, 1.0)
+        # There are enough taps for a crop of the whole frame. A smaller one gives some no weight.
+        taps = ops.Max(ops.Div(ops.Add(ops.Mul(whole, 2), ops.Sub(side, 1)), side), 2)
+        line = ops.Add(ops.Floor(ops.Sub(centre, reach)), ops.Add(_counting(ops, taps), 1.0))
+        inside = ops.And(ops.Greater(line, -0.5), ops.Less(line, length))
+        weights = ops.Where(inside, ops.Relu(ops.Sub(reach, ops.Abs(ops.Sub(line, centre)))), 0.0)
+        weights = ops.Div(weights, ops.ReduceSum(weights, [1]))
+        index = ops.Cast(ops.Add(ops.Where(inside, line, 0.0), start), to=_INT32)
+        lines = ops.Mul(ops.Gather(image, index), ops.Unsqueeze(weights, [2, 3]))
+        image = ops.Transpose(ops.ReduceSum(lines, [1], keepdims=0), perm=[1, 0, 2])
+    return _normalised(ops, image, (3,))
+
+
+def _normalised(ops: Ops, image: ir.Value, shape: tuple[int, ...]) -> ir.Value:
+    scale, shift = ((x / DEVIATION).reshape(shape) for x in (1 / 255, MEAN))
+    return ops.Sub(ops.Mul(image, scale), shift)
+
+
+def crop(grid: dict[str, Range]) -> Glue:
+    """A rectangle of a uint8 frame as the network's input, with Pillow's bilinear filter.
+
+    `rect` is its top, left, bottom and right. Only the shape of `places` is read.
+    """
+    forms = []
+    for cropped in (_cropped_on_cpu, _cropped_on_gpu):
+        ops = Writer(
+            "crop", frame=Tensor([*VIDEO, 3], "uint8"), rect=Tensor([4], "int32"), places=PLACES
+        )
+        frame, rect, places = ops.inputs
+        image = cropped(ops, frame, rect, ops.Mul(ops.Shape(places), TOKEN_SIDE))
+        rows, columns = ops.Shape(places, end=1), ops.Shape(places, start=1)
+        shape = ops.Concat([1], rows, [TOKEN_SIDE], columns, [TOKEN_SIDE, 3], axis=0)
+        described = Tensor([*picture(1, TOKEN_SIDE), 3], "float32")
+        forms.append(ops.finish(image=(ops.Reshape(image, shape), described)))
+    return replace(forms[0], gpu_model=forms[1].model, ranges=VIDEO_RANGES | grid)
+
+
+def _ranked(ops: Ops, logits: ir.Value, placement: ir.Value) -> ir.Value:
+    """One integer that orders by logit and ends in the object's code, or 0 outside its mask."""
+    levels = ops.Clip(ops.Ceil(ops.Mul(logits, _LEVELS_OF_A_LOGIT)), 0.0, _MOST_LEVELS)
+    levels = ops.Cast(levels, to=_INT32)
+    code = ops.Mul(ops.Min(levels, np.int32(1)), ops.Gather(placement, 6))
+    return ops.Add(ops.Mul(levels, np.int32(_CODES)), code)
+
+
+def _pasted_on_cpu(ops: Ops, logits: ir.Value, placement: ir.Value, size: ir.Value) -> ir.Value:
+    numbers = ops.Cast(placement, to=_INT64)
+    starts, ends, grid = (ops.Slice(numbers, [n], [n + 2]) for n in (0, 2, 4))
+    own = ops.Reshape(ops.Slice(logits, [0], ops.ReduceProd(grid)), grid)
+    upsampled = ops.Resize(own, None, None, ops.Sub(ends, starts), mode="linear")
+    margins = ops.Concat(starts, ops.Sub(size, ends), axis=0)
+    return ops.Pad(_ranked(ops, upsampled, placement), margins)
+
+
+def _pasted_on_gpu(ops: Ops, logits: ir.Value, placement: ir.Value, size: ir.Value) -> ir.Value:
+    numbers = ops.Cast(placement, to=_FLOAT)
+    lines, shares, inside = [], [], []
+    for axis in range(2):
+        start, end, count = (ops.Gather(numbers, axis + n) for n in (0, 2, 4))
+        pixel = ops.Unsqueeze(_counting(ops, ops.Gather(size, axis)), [1 - axis])
+        scale, last = ops.Div(count, ops.Sub(end, start)), ops.Sub(count, 1.0)
+        place = ops.Sub(ops.Mul(ops.Add(ops.Sub(pixel, start), 0.5), scale), 0.5)
+        place = ops.Min(ops.Relu(place), last)
+        low = ops.Floor(place)
+        lines.append([ops.Cast(x, to=_INT32) for x in (low, ops.Min(ops.Add(low, 1.0), last))])
+        shares.append(ops.Sub(place, low))
+        inside.append(ops.And(ops.GreaterOrEqual(pixel, start), ops.Less(pixel, end)))
+
+    def between(first: ir.Value, second: ir.Value, share: ir.Value) -> ir.Value:
+        return ops.Add(first, ops.Mul(ops.Sub(second, first), share))
+
+    def along(row: ir.Value) -> ir.Value:
+        first = ops.Mul(row, ops.Gather(placement, 5))
+        left, right = (ops.Gather(logits, ops.Add(first, column)) for column in lines[1])
+        return between(left, right, shares[1])
+
+    upsampled = between(along(lines[0][0]), along(lines[0][1]), shares[0])
+    return _ranked(ops, ops.Where(ops.And(*inside), upsampled, 0.0), placement)
+
+
+def paste(grid: dict[str, Range]) -> Glue:
+    """Folds one object's logits into `best`, which holds each pixel's highest logit and its owner.
+
+    `placement` is the crop's top, left, bottom and right, the logits' height and width, and the
+    object's code. The logits fill the start of their input. The order of objects does not matter.
+    """
+    room = Tensor([16 * grid["rows"][2] * grid["columns"][2]], "float32")
+    forms = []
+    for pasted in (_pasted_on_cpu, _pasted_on_gpu):
+        ops = Writer("paste", logits=room, placement=Tensor([7], "int32"), best_before=_BEST)
+        logits, placement, before = ops.inputs
+        best = ops.Max(before, pasted(ops, logits, placement, ops.Shape(before)))
+        forms.append(ops.finish(best=(best, _BEST)))
+    return replace(forms[0], gpu_model=forms[1].model)
+
+
+def label() -> Glue:
+    """The code of each pixel's owner, from the last `paste`."""
+    forms = []
+    for is_gpu in (False, True):
+        ops = Writer("label", best=_BEST)
+        codes = ops.inputs[0]  # a cast to 8 bits drops the higher ones
+        if is_gpu:  # TensorRT makes uint8 only from a float
+            levels = ops.Mul(ops.Div(codes, np.int32(_CODES)), np.int32(_CODES))
+            codes = ops.Cast(ops.Sub(codes, levels), to=_FLOAT)
+        labels = ops.Cast(codes, to=ir.DataType.UINT8)
+        forms.append(ops.finish(labels=(labels, Tensor(VIDEO, "uint8"))))
+    return replace(forms[0], gpu_model=forms[1].model)

@@ -1,0 +1,219 @@
+"""Which part of a frame SAM 2 is shown for each object, and at which input size."""
+
+import math
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from trt_vos.engines.manifest import Network
+from trt_vos.runtime.grid import Rect
+
+_CONTEXT = 0.3  # the background that is added to a box's sides, as a share of its mean side
+_MOST_ASPECT, _MOST_ENLARGEMENT = 1.6, 3
+_SHRINKING = 0.95  # of a box's side, the least that is remembered on the next frame
+_HIDDEN_SHARE = 0.75  # of what a box has lately lost, the part that is watched on each side
+_LEAST_ZOOM = 2  # of the small input, over both the frame's pixels and the whole frame's input
+_MOST_FILL = 0.85  # of the usual input's side; a larger crop has detail that the large input shows
+_SURE = 0.93  # the predicted IoU from which the large input gains little
+_MOST_SHRINKING = 0.55  # the zoom under which the usual input is too coarse, however sure it is
+_LEAST_CONFIDENCE = 0.4  # the predicted IoU under which a wider crop is tried
+_FOUND_AGAIN = 0.6  # of its earlier predicted IoU, the least with which a lost object returns
+_WIDER, _A_LITTLE_WIDER = 3.0, 1.25
+_MOST_LOOKS = 3  # for one object on one frame, apart from a search's second tile
+_LEAST_SHARE = 0.4  # of a wide crop's area; if the object's own crop is smaller, it is used instead
+_LEAST_SEARCHED_PIXELS = 32  # of the network's input, along a lost object's mean side
+_MOST_TILES = 8  # along each side of the frame
+_TILE_OVERLAP = 0.25
+
+
+class Crop(NamedTuple):
+    rect: Rect  # in the frame
+    size: tuple[int, int]  # of the network's input
+
+
+@dataclass(frozen=True)
+class Seen:
+    """What the network found in one crop."""
+
+    crop: Crop
+    box: Rect | None  # in the frame; None if the mask is empty
+    confidence: float  # the predicted IoU
+
+    @classmethod
+    def of(cls, crop: Crop, rows: np.ndarray, columns: np.ndarray, confidence: float) -> "Seen":
+        """`rows` and `columns` hold the mask's area in each line of the logits."""
+        if not rows.any():
+            return cls(crop, None, confidence)
+        lines, counts = Rect.spanning(rows, columns), np.array([rows.size, columns.size])
+        starts, ends = (np.multiply(x, crop.rect.shape) for x in (lines[:2], lines[2:]))
+        box = Rect(*(starts // counts).tolist(), *(-(-ends // counts)).tolist())
+        return cls(crop, box.moved(*crop.rect[:2]), confidence)
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """Where an object last showed."""
+
+    box: Rect
+    earlier_box: Rect  # on the frame before that
+    shape: tuple[float, float]  # its box's height and width, which shrink only slowly
+    confidence: float | None = None  # the running mean of its predicted IoUs, once it is tracked
+    lost: int = 0  # the frames since it showed
+
+    @classmethod
+    def first(cls, box: Rect) -> "Sighting":
+        return cls(box, box, box.shape)
+
+    def fits(self, frame_size: tuple[int, int]) -> bool:
+        """Whether it can be of a frame of this size."""
+        is_within = self.box.is_within(frame_size) and self.earlier_box.is_within(frame_size)
+        sides = zip(self.box.shape, self.shape, frame_size, strict=True)
+        return is_within and self.lost >= 0 and all(x <= y <= z for x, y, z in sides)
+
+    def missed(self) -> "Sighting":
+        return replace(self, lost=self.lost + 1)
+
+    def followed_by(self, seen: Seen) -> "Sighting":
+        if seen.box is None:
+            return self.missed()
+        height, width = np.maximum(seen.box.shape, np.multiply(self.shape, _SHRINKING)).tolist()
+        before = seen.confidence if self.confidence is None else self.confidence
+        confidence = 0.75 * before + 0.25 * seen.confidence
+        return Sighting(seen.box, seen.box if self.lost else self.box, (height, width), confidence)
+
+    def expected(self) -> Rect:
+        """All that the object may cover on the next frame.
+
+        Each edge may stay or keep its speed, and a part that has just been hidden may show again.
+        """
+        moved = Rect(*(2 * np.array(self.box) - self.earlier_box).tolist())
+        down, across = (
+            (np.subtract(self.shape, self.box.shape) * _HIDDEN_SHARE).astype(int).tolist()
+        )
+        return self.box.moved(-down, -across) | self.box.moved(down, across) | moved
+
+
+# It yields each crop to look at, is sent what was seen there, and returns what counts. That is the
+# last look, without its box if the mask is not believed.
+Looks = Generator[Crop, Seen, Seen]
+
+
+class Cropper:
+    """The rules for one network and size of frame. Without crops, each gives the whole frame."""
+
+    def __init__(self, network: Network, frame_size: tuple[int, int]) -> None:
+        self.sides, self._frame = network.crops, Rect.whole(frame_size)
+        self.whole = Crop(self._frame, (network.height, network.width))
+
+    @property
+    def _usual_side(self) -> int:
+        return self.sides[len(self.sides) // 2]
+
+    def _usual(self, rect: Rect) -> Crop:
+        return Crop(rect, (self._usual_side, self._usual_side))
+
+    def _centred(self, box: Rect, height: float, width: float) -> Rect:
+        """A rectangle of that size round a box, moved and cut so that it lies within the frame."""
+        shape = np.minimum(np.ceil([height, width]), self._frame.shape).astype(int)
+        corner = ((np.add(box[:2], box[2:]) - shape) // 2).clip(0, self._frame.shape - shape)
+        return Rect(*corner.tolist(), *(corner + shape).tolist())
+
+    def zoom(self, crop: Crop) -> float:
+        """How much larger a crop shows things than the whole frame's input does."""
+        own, whole = (math.prod(x.size) / x.rect.area for x in (crop, self.whole))
+        return math.sqrt(own / whole)
+
+    def _sized(self, rect: Rect, confidence: float | None) -> Crop:
+        """A crop at the least input size that loses little.
+
+        The small input is for an object that it still shows much enlarged. The large one is for an
+        object with more detail than the usual one holds, unless the model is sure of its mask.
+        """
+        small, usual, large = (
+            Crop(rect, (side, side)) for side in (self.sides[0], self._usual_side, self.sides[-1])
+        )
+        pixels = math.sqrt(rect.area)
+        if min(small.size[0] / pixels, self.zoom(small)) >= _LEAST_ZOOM:
+            return small
+        is_sure = confidence is not None and confidence >= _SURE
+        is_sure = is_sure and self.zoom(usual) >= _MOST_SHRINKING
+        return usual if is_sure or pixels <= _MOST_FILL * usual.size[0] else large
+
+    def around(self, box: Rect, confidence: float | None = None, widening: float = 1) -> Crop:
+        """The crop for an object in a box, given how sure the model has been of it."""
+        if not self.sides:
+            return self.whole
+        context = _CONTEXT * math.sqrt(box.area)
+        height, width = ((side + context) * widening for side in box.shape)
+        least = self.sides[0] / _MOST_ENLARGEMENT * widening
+        rect = self._centred(
+            box, max(height, width / _MOST_ASPECT, least), max(width, height / _MOST_ASPECT, least)
+        )
+        return self._sized(rect, confidence)
+
+    def for_clicks(self, box: Rect) -> Crop:
+        """The crop for an object that is being marked. A person waits, so it is the usual size."""
+        crop = self.around(box, widening=_A_LITTLE_WIDER)
+        return self._usual(crop.rect) if self.sides else crop
+
+    def cuts_off(self, rect: Rect, box: Rect) -> bool:
+        """Whether a box reaches an edge of a crop that is not the frame's edge."""
+        return any(x == y != z for x, y, z in zip(box, rect, self._frame, strict=True))
+
+    def _search(self, sighting: Sighting, frame: int) -> Iterator[Crop]:
+        """Where to look for a lost object: the tile where it was last, and one more in turn.
+
+        The tiles are the largest in which the object is not too small to be recognised. They and
+        their turns are the same for all objects of about one size, which so share their encoding.
+        """
+        side, count = self._usual_side, 1
+        reach = math.sqrt(math.prod(sighting.shape)) * side / _LEAST_SEARCHED_PIXELS
+        while count < _MOST_TILES and math.sqrt(self._frame.area) / count > reach:
+            count *= 2
+        step = np.divide(self._frame.shape, count)
+
+        def tile(row: int, column: int) -> Crop:
+            y, x = ((np.array([row, column]) + 0.5) * step).astype(int).tolist()
+            return self._usual(self._centred(Rect(y, x, y, x), *step * (1 + _TILE_OVERLAP)))
+
+        centre = np.add(sighting.box[:2], sighting.box[2:]) / 2
+        in_turn = list(product(range(count), repeat=2))[frame % count**2]
+        yield from dict.fromkeys([tile(*(centre // step).astype(int)), tile(*in_turn)])
+
+    def _closer(self, sighting: Sighting, seen: Seen, is_wide: bool) -> Crop | None:
+        """A better crop for an object that was seen, if it needs one."""
+        if seen.box is None:
+            return None
+        if self.cuts_off(seen.crop.rect, seen.box):
+            return self.around(seen.box, sighting.confidence, _A_LITTLE_WIDER)
+        after = sighting.followed_by(seen)
+        own = self.around(replace(after, earlier_box=after.box).expected(), sighting.confidence)
+        return own if is_wide and own.rect.area < _LEAST_SHARE * seen.crop.rect.area else None
+
+    def looks(self, sighting: Sighting | None, frame: int) -> Looks:
+        """The looks for one object on one frame. They depend on no other object."""
+        if sighting is None:
+            return (yield self.whole)
+        is_wide = bool(sighting.lost)
+        if sighting.lost:
+            for crop in self._search(sighting, frame):
+                if (seen := (yield crop)).box:
+                    break
+        else:
+            seen = yield self.around(sighting.expected(), sighting.confidence)
+        for _ in range(_MOST_LOOKS - 1):
+            is_doubtful = seen.box is None or seen.confidence < _LEAST_CONFIDENCE
+            if is_doubtful and not is_wide and seen.crop.rect != self._frame:
+                wider = self.around(sighting.expected(), widening=_WIDER)
+                is_wide, seen = True, (yield self._usual(wider.rect))
+            elif closer := self._closer(sighting, seen, is_wide):
+                seen = yield closer
+            else:
+                break
+        # A stranger that is taken for a lost object would replace it in memory.
+        if sighting.lost and seen.confidence < _FOUND_AGAIN * (sighting.confidence or 1):
+            return replace(seen, box=None)
+        return seen

@@ -1,0 +1,27 @@
+"""Marks and tracks small objects on every size of crop, alone and in a batch."""
+
+from contextlib import closing
+from dataclasses import replace
+
+from trt_vos import scene
+from trt_vos.engines.manifest import Manifest, Network
+from trt_vos.runtime.backends.contract import Backend
+from trt_vos.runtime.core import Core
+from trt_vos.runtime.engine import Engine
+from trt_vos.runtime.marks import marks_of
+
+_SIZE, _FISH = (480, 854), 12
+
+
+def run_each_size(manifest: Manifest, network: Network, backend: Backend) -> None:
+    rgb, labels = next(scene.frames(*_SIZE, _FISH))
+    with closing(Engine(replace(manifest, networks=[network]), backend)) as engine:
+        for side in network.crops:
+            with closing(Core(engine, _SIZE)) as core:
+                encoder = core.pipeline.family.click_encoder
+                assert encoder is not None
+                encoder.cropper.sides = [side]
+                objects = manifest.batch + 1 if encoder.stages.can_batch((side, side)) else 1
+                for marks in (marks_of(_SIZE, labels * (labels <= objects), ()), ()):
+                    core.predict(rgb)
+                    core.commit(marks)
