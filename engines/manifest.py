@@ -19,6 +19,7 @@ VIDEO_DIMS = ("height", "width")  # the names of a frame's sizes
 MAX_POINTS = 64  # for one object on one frame
 OBJECTS = "objects"  # the name of the size that counts a call's objects
 MAX_BATCH = 4  # the most of them
+BATCHED_CROPS = 2  # only so many of the smallest sizes; a larger crop keeps a GPU busy by itself
 TOKEN_SIDE = 16  # in pixels of SAM 2's input
 
 # The stages that a network must have.

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from trt_vos.engines.manifest import (
+    BATCHED_CROPS,
     MARGIN,
     MAX_BATCH,
     MAX_POINTS,
@@ -74,7 +75,7 @@ def definitions(
             "tiles": _range(sizes, lambda x, y: -(-x // tile_side) * -(-y // tile_side)),
         },
         leading={name: [OBJECTS, *GRID] for name in ("coarse", "middle", "fine")},
-        int8_part=network.encoder.blocks,
+        int8_part=network.encoder.rounding_layers(),
     )
 
     def track(coarse: Any, middle: Any, fine: Any, places: Any, *bank: Any) -> Any:
@@ -84,11 +85,13 @@ def definitions(
     pointers = POINTER_SPAN + memory.prompted_frames
     pointer_keys = pointers * WIDTH // MEMORY_WIDTH
     least, usual, most = _range(sizes, lambda x, y: x * y)
+    batched_tokens = max(sorted(math.prod(x) // TOKEN_SIDE**2 for x in sizes)[:BATCHED_CROPS])
     # The CPU's graph gets only the filled keys, and a bank starts with one frame's.
     keys = (
         least + pointer_keys,
         memory.room(usual, most) + pointer_keys,
-        memory.room(most, most) + batch * pointer_keys,
+        max(memory.room(most, most), batch * memory.room(batched_tokens, most))
+        + batch * pointer_keys,
     )
     bank = {
         "memory": Tensor(["keys", MEMORY_WIDTH], "float"),

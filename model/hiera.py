@@ -91,7 +91,7 @@ class CellEncoder(nn.Module):
         super().__init__()
         self.stage_ends = backbone.stage_ends
         last_within_cell = self.stage_ends[1] + 1
-        self.blocks = nn.ModuleList(
+        self.blocks: Any = nn.ModuleList(
             _Block(block, number <= last_within_cell)
             for number, block in enumerate(backbone.blocks)
         )
@@ -105,6 +105,15 @@ class CellEncoder(nn.Module):
         kernel = kernel.unflatten(2, (2, _STRIDE)).permute(0, 2, 4, 3, 5, 1).flatten(1)
         self.embed = nn.Linear(kernel.shape[1], len(kernel))
         self.embed.weight.data, self.embed.bias.data = kernel, convolution.bias
+
+    def rounding_layers(self) -> nn.ModuleList:
+        """The linear layers that bear int8.
+
+        The first block and the projections between stages do not: they hold a tenth of the
+        arithmetic, and would double the squared error of the features.
+        """
+        own = ((x.query, x.key, x.value, x.block.attn.proj, x.block.mlp) for x in self.blocks[1:])
+        return nn.ModuleList(layer for layers in own for layer in layers)
 
     def forward(self, image: Tensor, cells: Tensor, tiles: Tensor, seats: Tensor) -> list[Tensor]:
         """The four stages' outputs, [objects, cells, 64, 16, 4 or 1, C].

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from trt_vos.engines.manifest import Memory, Network
+from trt_vos.engines.manifest import BATCHED_CROPS, Memory, Network
 from trt_vos.runtime.backends.contract import Buffer
 from trt_vos.runtime.grid import encoder_tables, grid_of, token_places
 from trt_vos.runtime.workspace import Call, Workspace
@@ -60,8 +60,7 @@ class Sam2Stages:
         return [(x, x) for x in self.network.crops] or self.network.sizes
 
     def can_batch(self, size: Size) -> bool:
-        """Only the two smallest crops can. A larger one keeps a GPU busy by itself."""
-        return size in [(side, side) for side in self.network.crops[:2]]
+        return size in [(side, side) for side in self.network.crops[:BATCHED_CROPS]]
 
     def room(self, size: Size, memory: Memory) -> int:
         """How many keys of frames each object may bring to `propagate`."""

@@ -1,4 +1,5 @@
 import os
+import weakref
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import HealthCheck, settings
 from standins import colour_engine, cpu_without_bf16, cuda_driver, tensorrt_runtime
 from support import edits, references
 from support.running import Cli
-from trt_vos import cuda, scene
+from trt_vos import Engine, cuda, scene
 from trt_vos.cli import main
 from trt_vos.engines import tensorrt_api
 
@@ -36,6 +37,21 @@ def _no_bf16():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("trt_vos.runtime.backends.openvino._library", lambda: cpu_without_bf16)
         yield
+
+
+@pytest.fixture(autouse=True)
+def _engines_closed(monkeypatch):
+    """An engine that outlived its test would free its memory on the next test's stand-in GPU."""
+
+    def noting(engine):
+        engines.add(engine)
+        return acquire(engine)
+
+    engines, acquire = weakref.WeakSet(), Engine.acquire_workspace
+    monkeypatch.setattr(Engine, "acquire_workspace", noting)
+    yield
+    for engine in engines:
+        engine.close()
 
 
 class Builds:

@@ -164,7 +164,11 @@ class GpuDevice:
         self._in_flight.clear()
 
     def close(self) -> None:
+        # An engine that is garbage closes its device at any moment, also amid another GPU's work.
+        current = cuda.call("cuCtxGetCurrent")
         self.activate()
         with self.owned:
             self._pinned.clear()
             self.synchronize()
+        if current and int(current):
+            cuda.call("cuCtxSetCurrent", current)

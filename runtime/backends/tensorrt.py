@@ -106,7 +106,8 @@ class _Binding:
         self._api.logger.errors.clear()
         size = context.update_device_memory_size_for_shapes()
         # TensorRT answers 0 for an error, but also for an engine that needs no working memory.
-        needs_some = self._stage.engine and self._stage.engine.activation_bytes
+        file = self._stage.engine
+        needs_some = file and file.activation_bytes
         self._check(size > 0 or not (needs_some or self._api.logger.errors), "size its memory")
         scratch = self._device.scratch(size)
         context.set_device_memory(scratch.address, scratch.nbytes)

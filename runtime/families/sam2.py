@@ -127,11 +127,14 @@ class Sam2Family:
             elif object_id in self._tracks:
                 self._prompt_absent(frame, self._tracks[object_id])
 
-    def recalled(self, frame: int, object_id: int, click: tuple[int, int]) -> Recalled:
+    def recalled(self, frame: int, object_id: int, click: tuple[int, int]) -> Recalled | None:
+        """All clicks near an object share one crop. Its memory says nothing of a far one."""
         track = self._tracks[object_id]
-        assert track.seen is not None
-        clicked = Rect(*click, click[0] + 1, click[1] + 1)
-        crop = self._cropper.for_clicks(clicked | (track.seen.box or clicked))
+        if track.seen is None or track.seen.box is None:
+            return None
+        crop = self._cropper.for_clicks(track.seen.box)
+        if not crop.rect.holds(*click):
+            return None
         call = self._stages.propagate(crop.size, self._parts.memory)
         name = self._prediction_name, object_id, crop
         if call.holds != name:

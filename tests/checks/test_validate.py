@@ -77,7 +77,7 @@ def test_formula_weights_pass_on_a_users_clip_with_drift_not_checked(
 )
 def test_the_clip_fills_every_bank_and_writes_over_it(memory, either_family, monkeypatch):
     """The stages are left out; only the bank's policy runs."""
-    manifest, overwritten, banks = read_manifest(either_family), set(), set()
+    manifest, overwritten, lengths = read_manifest(either_family), set(), {}
     if manifest.family == "sam2" and not 0 < memory.recent_frames <= 6:
         memory = Memory(8, 1, 6)
     manifest.memory, stage = memory, manifest.networks[0].stages["propagate"]
@@ -91,7 +91,7 @@ def test_the_clip_fills_every_bank_and_writes_over_it(memory, either_family, mon
     def noting(bank, *arguments):
         before = len(bank)
         store(bank, *arguments)
-        banks.add(bank)
+        lengths[bank] = len(bank)
         if len(bank) == before and arguments[0] in bank.entries and arguments[0].frame < last:
             overwritten.add(bank)
 
@@ -104,9 +104,9 @@ def test_the_clip_fills_every_bank_and_writes_over_it(memory, either_family, mon
         "idle", lambda stage: lambda _: present if "spans" in stage.inputs else {}
     )
     exercise(manifest, manifest.networks[0], idle, clip)
-    assert banks and overwritten == banks
+    assert lengths and overwritten == set(lengths)
     fullest = min(memory.frames, memory.recent_frames + memory.prompted_frames)
-    assert min(map(len, banks)) >= fullest
+    assert min(lengths.values()) >= fullest
 
 
 def test_a_damaged_file_is_named(sam2, cli, tmp_path):

@@ -43,6 +43,7 @@ CASES = {
     "ArgMax": lambda x, y: x.argmax(1).float(),
     "ArgMax with ties takes the first": lambda x, y: x.sign().argmax(1).float(),
     "Cast truncates": lambda x, y: (3 * x).int().float(),
+    "Ceil": lambda x, y: x.ceil(),
     "Clip": lambda x, y: f.relu6(5 * x),
     "Concat": lambda x, y: torch.cat([x, y], 2),
     "Conv": lambda x, y: f.conv2d(x, WEIGHTS, stride=2, padding=1),
@@ -59,6 +60,7 @@ CASES = {
     "Gelu": lambda x, y: f.gelu(x),
     "Gemm": lambda x, y: f.linear(x.view(-1, 8), WEIGHTS[..., 0, 0], WEIGHTS[0, :, 1, 1]),
     "Greater": lambda x, y: (x > y).float(),
+    "GreaterOrEqual": lambda x, y: (x.sign() >= y.sign()).float(),
     "InstanceNormalization of groups": lambda x, y: f.group_norm(x, 2),
     "InstanceNormalization far from zero": lambda x, y: f.group_norm(x + 30, 2),
     "LayerNormalization": lambda x, y: f.layer_norm(x, [10]),
@@ -110,7 +112,8 @@ CASES = {
     "Where with a scalar and broadcasting": lambda x, y: torch.where(y[:, :1] > 0, x, -1024.0),
 }
 # No PyTorch line lowers to these alone: every case has the first three, and test_glue the others.
-ELSEWHERE = {"Constant", "Identity", "Sum", "Range", "ReduceLogSumExp", "Shape"}
+ELSEWHERE = {"Constant", "Identity", "Sum", "Range", "ReduceLogSumExp", "ReduceProd", "Shape"}
+ELSEWHERE |= {"DynamicQuantizeLinear", "MatMulIntegerToFloat"}  # in test_quantization
 
 
 def operators(model):

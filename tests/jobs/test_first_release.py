@@ -28,7 +28,7 @@ def assert_is_as_fresh(out):
 
 @pytest.mark.parametrize("out", ["backward", "forward"])
 def test_an_unfinished_run_is_tracked_again(out, infer, cli):
-    assert cli.json(*infer, "--out", out, "--resume")["tracked"] == 8
+    assert cli.json(*infer, "--out", out, "--resume")["tracked"] == 9
     assert_is_as_fresh(out)
 
 
@@ -48,7 +48,7 @@ def test_a_finished_run_is_skipped_and_can_be_updated(infer, cli):
 
 def test_an_unfinished_overwrite_resumes(infer, cli):
     Path("forward").rename("complete/.next")
-    assert cli.json(*infer, "--out", "complete", "--resume")["tracked"] == 8
+    assert cli.json(*infer, "--out", "complete", "--resume")["tracked"] == 9
     assert_is_as_fresh("complete")
 
 

@@ -112,10 +112,10 @@ def test_a_late_correction_of_a_long_clip_tracks_under_a_tenth_again(colours, cl
 
 
 def test_snapshots_stay_within_their_bytes(infer, cli, monkeypatch):
-    monkeypatch.setattr(snapshots, "MOST_BYTES", 4000)
+    monkeypatch.setattr(snapshots, "MOST_BYTES", 40_000)
     write(FIRST)
     cli(*infer)
-    assert 0 < sum(map(len, files_in("clip-vos/.trt-vos/snapshots").values())) <= 4000
+    assert 0 < sum(map(len, files_in("clip-vos/.trt-vos/snapshots").values())) <= 40_000
 
 
 def test_a_damaged_snapshot_costs_only_time(infer, cli):

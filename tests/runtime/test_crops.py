@@ -177,12 +177,12 @@ def test_small_lost_objects_share_a_search_that_reaches_the_far_corner(colours):
     assert iou(labels == 1, first_mask(back) == 1) > 0.8
 
 
-@pytest.mark.parametrize("prompt", [{"points": [(2015, 1015)]}, {"box": (2000, 1000, 2030, 1030)}])
+@pytest.mark.parametrize("prompt", [{"points": [(2110, 1110)]}, {"box": (2000, 1000, 2220, 1220)}])
 def test_clicks_on_a_small_object_in_4k_are_sharpened_on_its_crop(prompt, colours):
-    rgb = squares.frame((RED, 2000, 1000, 30), size=(2160, 3840))
+    rgb = squares.frame((RED, 2000, 1000, 220), size=(2160, 3840))
     with Tracker(colours) as tracker:
         assert (
-            iou(tracker.step(rgb, prompts=[Prompt(1, **prompt)]) == 1, first_mask(rgb) == 1) > 0.8
+            iou(tracker.step(rgb, prompts=[Prompt(1, **prompt)]) == 1, first_mask(rgb) == 1) > 0.93
         )
 
 

@@ -26,8 +26,14 @@ def boxed(index, object_id=1):
 @pytest.fixture
 def counted(colours):
     """An engine, and how often each of its stages has run."""
+
+    def count(step):
+        calls[step.stage.name[:-7]] += 1
+        if "sources" in step.inputs and step.inputs["sources"].shape == (24, 32):
+            calls["whole frames"] += 1
+
     engine, calls = Engine(colours), Counter()
-    watched = Watched(engine.runner, lambda step: calls.update([step.stage.name[:-7]]))
+    watched = Watched(engine.runner, count)
     return Engine(engine.manifest, watched), calls
 
 
@@ -102,7 +108,7 @@ def test_a_second_click_runs_only_the_click_stage(counted):
         assert session.mark(20, Prompt(1, [(250, 5)])).objects[1].mask[5, [5, 250]].all()
         assert set(calls) == {"click"}
         session.mark(3, Prompt(1, [(5, 5)]))
-        assert "encode" not in calls
+        assert "whole frames" not in calls
 
 
 def test_only_outdated_frames_are_tracked_and_leaving_the_loop_cancels(counted):

@@ -16,7 +16,7 @@ import numpy as np
 from cuda.bindings import driver as real
 
 _OK = real.CUresult.CUDA_SUCCESS
-_WITHOUT_CONTEXT = ("cuInit", "cuDevice", "cuCtxSetCurrent", "cuDriver")
+_WITHOUT_CONTEXT = ("cuInit", "cuDevice", "cuCtxSetCurrent", "cuCtxGetCurrent", "cuDriver")
 _NOT_IN_CAPTURE = ("cuMemAlloc", "cuMemHostAlloc", "cuStreamSynchronize", "cuModuleLoadData")
 _accepted = set()
 
@@ -139,7 +139,7 @@ class StandInDriver:
         self._thread.context = context
 
     def _cuCtxGetCurrent(self):
-        return self._thread.context
+        return getattr(self._thread, "context", real.CUcontext(0))
 
     def _cuStreamCreate(self, flags):
         stream = self._new(real.CUstream)

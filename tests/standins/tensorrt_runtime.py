@@ -188,7 +188,7 @@ class Runtime:
 
     def deserialize_cuda_engine(self, plan):
         trt = self._trt
-        trt.driver.cuCtxGetCurrent()
+        assert int(trt.driver.cuCtxGetCurrent()[1])
         trt.driver.calls["deserialize_cuda_engine"] += 1
         manifest, checksum = read_manifest(trt.folder), hashlib.sha256(plan).hexdigest()
         stage = next(x for x in manifest.stages() if manifest.checksums[x.engine.name] == checksum)
