@@ -34,7 +34,10 @@ def _cropped_on_cpu(ops: Ops, frame: ir.Value, rect: ir.Value, size: ir.Value) -
         antialias=1,
         exclude_outside=1,
     )
-    return ops.Transpose(_normalised(ops, resized, (3, 1, 1)), perm=[0, 2, 3, 1])
+    # ONNX Runtime broadcasts three numbers slowly, so they are repeated along a longer line.
+    pixels = TOKEN_SIDE**2
+    lines = ops.Reshape(ops.Transpose(resized, perm=[0, 2, 3, 1]), [-1, 3 * pixels])
+    return _normalised(ops, lines, pixels)
 
 
 def _cropped_on_gpu(ops: Ops, frame: ir.Value, rect: ir.Value, size: ir.Value) -> ir.Value:
@@ -57,11 +60,11 @@ def _cropped_on_gpu(ops: Ops, frame: ir.Value, rect: ir.Value, size: ir.Value) -
         index = ops.Cast(ops.Add(ops.Where(inside, line, 0.0), start), to=_INT32)
         lines = ops.Mul(ops.Gather(image, index), ops.Unsqueeze(weights, [2, 3]))
         image = ops.Transpose(ops.ReduceSum(lines, [1], keepdims=0), perm=[1, 0, 2])
-    return _normalised(ops, image, (3,))
+    return _normalised(ops, image, 1)
 
 
-def _normalised(ops: Ops, image: ir.Value, shape: tuple[int, ...]) -> ir.Value:
-    scale, shift = ((x / DEVIATION).reshape(shape) for x in (1 / 255, MEAN))
+def _normalised(ops: Ops, image: ir.Value, pixels: int) -> ir.Value:
+    scale, shift = (np.tile(x / DEVIATION, pixels) for x in (1 / 255, MEAN))
     return ops.Sub(ops.Mul(image, scale), shift)
 
 

@@ -10,7 +10,7 @@ from trt_vos.errors import InputError
 Size = tuple[int, int]
 NEVER = 9999  # the published memory gap of models that remember only prompted frames
 _CROP_SHARES = (224 / 1024, 448 / 1024, 672 / 1024)  # of the side of a whole frame's input
-_FAST_CROP_SHARE = 384 / 640
+_FAST_CROP_SHARES = (384 / 640, 448 / 640)
 
 
 @dataclass(frozen=True)
@@ -93,13 +93,15 @@ class Sam2Variant:
         """The sides of the crops that go with an input size for whole frames.
 
         They are whole numbers of the encoder's tiles, which then need no padding. The fast preset
-        has no large crop, and a usual one that is a little less than two tiles.
+        has smaller ones, which need some.
         """
         side, tile = math.sqrt(size[0] * size[1]), 32 * self.windows[-1]
         if side < tile:
             return [min(size)]
         if is_fast:
-            return sorted({tile, max(tile, 32 * round(side * _FAST_CROP_SHARE / 32))})
+            return sorted(
+                {tile, *(max(tile, 32 * round(side * x / 32)) for x in _FAST_CROP_SHARES)}
+            )
         return sorted({tile * max(1, round(side * share / tile)) for share in _CROP_SHARES})
 
     @property

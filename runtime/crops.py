@@ -18,7 +18,7 @@ _HIDDEN_SHARE = 0.75  # of what a box has lately lost, the part that is watched 
 _LEAST_ZOOM = 2  # of the small input, over both the frame's pixels and the whole frame's input
 _MOST_FILL = 0.85  # of the usual input's side; a larger crop has detail that the large input shows
 _SURE = 0.93  # the predicted IoU from which the large input gains little
-_MOST_SHRINKING = 0.55  # the zoom under which the usual input is too coarse, however sure it is
+_CLOSE_UP = 0.63  # of the frame's area; the usual input is too coarse for a larger crop
 _LEAST_CONFIDENCE = 0.4  # the predicted IoU under which a wider crop is tried
 _FOUND_AGAIN = 0.6  # of its earlier predicted IoU, the least with which a lost object returns
 _WIDER, _A_LITTLE_WIDER = 3.0, 1.25
@@ -130,7 +130,8 @@ class Cropper:
         """A crop at the least input size that loses little.
 
         The small input is for an object that it still shows much enlarged. The large one is for an
-        object with more detail than the usual one holds, unless the model is sure of its mask.
+        object with more detail than the usual one holds, unless the model is sure of its mask
+        and the object is no close-up.
         """
         small, usual, large = (
             Crop(rect, (side, side)) for side in (self.sides[0], self._usual_side, self.sides[-1])
@@ -139,7 +140,7 @@ class Cropper:
         if min(small.size[0] / pixels, self.zoom(small)) >= _LEAST_ZOOM:
             return small
         is_sure = confidence is not None and confidence >= _SURE
-        is_sure = is_sure and self.zoom(usual) >= _MOST_SHRINKING
+        is_sure = is_sure and rect.area <= _CLOSE_UP * self._frame.area
         return usual if is_sure or pixels <= _MOST_FILL * usual.size[0] else large
 
     def around(self, box: Rect, confidence: float | None = None, widening: float = 1) -> Crop:
