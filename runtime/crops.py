@@ -22,7 +22,8 @@ _CLOSE_UP = 0.63  # of the frame's area; the usual input is too coarse for a lar
 _LEAST_CONFIDENCE = 0.4  # the predicted IoU under which a wider crop is tried
 _FOUND_AGAIN = 0.6  # of its earlier predicted IoU, the least with which a lost object returns
 _WIDER, _A_LITTLE_WIDER = 3.0, 1.25
-_MOST_LOOKS = 3  # for one object on one frame, apart from a search's second tile
+_LEAST_KEPT = 0.6  # of its area; a box that shrinks to less may have a part outside its crop
+_MOST_CLOSER_LOOKS = 2
 _LEAST_SHARE = 0.4  # of a wide crop's area; if the object's own crop is smaller, it is used instead
 _LEAST_SEARCHED_PIXELS = 32  # of the network's input, along a lost object's mean side
 _MOST_TILES = 8  # along each side of the frame
@@ -164,16 +165,21 @@ class Cropper:
         """Whether a box reaches an edge of a crop that is not the frame's edge."""
         return any(x == y != z for x, y, z in zip(box, rect, self._frame, strict=True))
 
+    def _tiles(self, sighting: Sighting) -> int:
+        """The fewest along a side of the frame with which an object is large enough to be known."""
+        reach = math.sqrt(math.prod(sighting.shape)) * self._usual_side / _LEAST_SEARCHED_PIXELS
+        count = 1
+        while count < _MOST_TILES and math.sqrt(self._frame.area) / count > reach:
+            count *= 2
+        return count
+
     def _search(self, sighting: Sighting, frame: int) -> Iterator[Crop]:
         """Where to look for a lost object: the tile where it was last, and one more in turn.
 
-        The tiles are the largest in which the object is not too small to be recognised. They and
-        their turns are the same for all objects of about one size, which so share their encoding.
+        The tiles and their turns are the same for all objects of about one size, which so share
+        their encoding.
         """
-        side, count = self._usual_side, 1
-        reach = math.sqrt(math.prod(sighting.shape)) * side / _LEAST_SEARCHED_PIXELS
-        while count < _MOST_TILES and math.sqrt(self._frame.area) / count > reach:
-            count *= 2
+        count = self._tiles(sighting)
         step = np.divide(self._frame.shape, count)
 
         def tile(row: int, column: int) -> Crop:
@@ -194,27 +200,33 @@ class Cropper:
         own = self.around(replace(after, earlier_box=after.box).expected(), sighting.confidence)
         return own if is_wide and own.rect.area < _LEAST_SHARE * seen.crop.rect.area else None
 
+    def _wider(self, sighting: Sighting, seen: Seen) -> Crop | None:
+        """Where to look next if the object, or a part of it, may be outside its own crop."""
+        wide = self.around(sighting.expected(), widening=_WIDER).rect
+        if seen.box and seen.confidence >= _LEAST_CONFIDENCE:
+            if seen.box.area >= _LEAST_KEPT * sighting.box.area:
+                return None
+            wide = self._frame if self._tiles(sighting) == 1 else wide
+        return None if seen.crop.rect == self._frame else self._usual(wide)
+
     def looks(self, sighting: Sighting | None, frame: int) -> Looks:
         """The looks for one object on one frame. They depend on no other object."""
         if sighting is None:
             return (yield self.whole)
-        is_wide = bool(sighting.lost)
-        if sighting.lost:
-            for crop in self._search(sighting, frame):
-                if (seen := (yield crop)).box:
-                    break
-        else:
+        is_wide = is_searched = bool(sighting.lost)
+        if not sighting.lost:
             seen = yield self.around(sighting.expected(), sighting.confidence)
-        for _ in range(_MOST_LOOKS - 1):
-            is_doubtful = seen.box is None or seen.confidence < _LEAST_CONFIDENCE
-            if is_doubtful and not is_wide and seen.crop.rect != self._frame:
-                wider = self.around(sighting.expected(), widening=_WIDER)
-                is_wide, seen = True, (yield self._usual(wider.rect))
-            elif closer := self._closer(sighting, seen, is_wide):
-                seen = yield closer
-            else:
+            if wider := self._wider(sighting, seen):
+                is_wide, seen = True, (yield wider)
+            is_searched = seen.box is None and seen.crop.rect != self._frame
+        for crop in self._search(sighting, frame) if is_searched else ():
+            if (seen := (yield crop)).box:
                 break
+        for _ in range(_MOST_CLOSER_LOOKS):
+            if (closer := self._closer(sighting, seen, is_wide)) is None:
+                break
+            seen = yield closer
         # A stranger that is taken for a lost object would replace it in memory.
-        if sighting.lost and seen.confidence < _FOUND_AGAIN * (sighting.confidence or 1):
+        if is_searched and seen.confidence < _FOUND_AGAIN * (sighting.confidence or 1):
             return replace(seen, box=None)
         return seen

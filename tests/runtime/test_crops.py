@@ -45,7 +45,7 @@ def test_whatever_is_seen_each_look_lies_in_the_frame_and_they_are_few(data):
             while True:
                 box = a_rect(data, crops[-1].rect) if data.draw(st.booleans()) else None
                 crops.append(looks.send(Seen(crops[-1], box, data.draw(st.floats(0, 1)))))
-        assert len(crops) <= 4 and finished.value.value.crop == crops[-1]
+        assert len(crops) <= 6 and finished.value.value.crop == crops[-1]
         assert all(x.rect.is_within(frame.shape) and x.size in NETWORK.sizes for x in crops)
         assert sighting.lost or crops[0].rect & sighting.box == sighting.box
         sighting = sighting.followed_by(finished.value.value)

@@ -74,7 +74,9 @@ def test_its_graphs_hold_no_large_score_matrix(sam2_default):
         shapes = [x.type.tensor_type.shape.dim for x in graph.value_info if x.name in results]
         assert len(shapes) == len(results)
         for shape in shapes:
-            assert math.prod(x.dim_value or stage.ranges[x.dim_param][2] for x in shape) < 2**24
+            most = {name: limits[2] for name, limits in stage.ranges.items()}
+            # A size that varies is a formula, such as "columns*rows".
+            assert math.prod(x.dim_value or eval(x.dim_param, most) for x in shape) < 2**24
 
 
 def test_a_missing_cudnn_is_found_before_the_first_frame(sam2, provider, cli):
