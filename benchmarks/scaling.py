@@ -1,4 +1,4 @@
-"""Draws docs/scaling.png: time and memory on whole frames, against objects and the input size."""
+"""Draws build/bench/scaling.png: time and memory on whole frames, against objects and the input size."""
 
 import matplotlib.pyplot as plt
 from models import built, command
@@ -37,7 +37,7 @@ def main() -> None:
     for plot in axes.flat:
         plot.set_ylim(bottom=0)
         plot.grid(alpha=0.3)
-    figure.savefig("docs/scaling.png", dpi=100)
+    figure.savefig("build/bench/scaling.png", dpi=100)
 
 
 if __name__ == "__main__":
