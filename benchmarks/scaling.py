@@ -1,4 +1,4 @@
-"""Draws build/bench/scaling.png: time and memory on whole frames, against objects and the input size."""
+"""Draws build/bench/scaling.png: time and memory on whole frames, by objects and input size."""
 
 import matplotlib.pyplot as plt
 from models import built, command
