@@ -3,7 +3,6 @@
 import math
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -14,13 +13,14 @@ from trt_vos.runtime.grid import Rect
 _CONTEXT = 0.3  # the background that is added to a box's sides, as a share of its mean side
 _MOST_ASPECT, _MOST_ENLARGEMENT = 1.6, 3
 _SHRINKING = 0.95  # of a box's side, the least that is remembered on the next frame
+_GLIMPSE = 0.6  # of the remembered box's area; a smaller box shows only a part of the object
 _HIDDEN_SHARE = 0.75  # of what a box has lately lost, the part that is watched on each side
 _LEAST_ZOOM = 2  # of the small input, over both the frame's pixels and the whole frame's input
 _MOST_FILL = 0.85  # of the usual input's side; a larger crop has detail that the large input shows
 _SURE = 0.93  # the predicted IoU from which the large input gains little
 _CLOSE_UP = 0.63  # of the frame's area; the usual input is too coarse for a larger crop
 _LEAST_CONFIDENCE = 0.4  # the predicted IoU under which a wider crop is tried
-_FOUND_AGAIN = 0.6  # of its earlier predicted IoU, the least with which a lost object returns
+_FOUND_AGAIN = 0.8  # of its earlier predicted IoU, the least with which a lost object returns
 _WIDER, _A_LITTLE_WIDER = 3.0, 1.25
 _LEAST_KEPT = 0.6  # of its area; a box that shrinks to less may have a part outside its crop
 _MOST_CLOSER_LOOKS = 2
@@ -74,16 +74,28 @@ class Sighting:
         sides = zip(self.box.shape, self.shape, frame_size, strict=True)
         return is_within and self.lost >= 0 and all(x <= y <= z for x, y, z in sides)
 
+    @property
+    def is_glimpse(self) -> bool:
+        """Whether most of the object was hidden, or out of the picture."""
+        return self.box.area < _GLIMPSE * math.prod(self.shape)
+
     def missed(self) -> "Sighting":
         return replace(self, lost=self.lost + 1)
 
     def followed_by(self, seen: Seen) -> "Sighting":
         if seen.box is None:
             return self.missed()
-        height, width = np.maximum(seen.box.shape, np.multiply(self.shape, _SHRINKING)).tolist()
+        # An object that is leaving the picture does not shrink, and may come back whole.
+        is_cut = np.equal(seen.box, seen.crop.rect).reshape(2, 2).any(axis=0)
+        kept = np.multiply(self.shape, np.where(is_cut, 1, _SHRINKING))
+        height, width = np.maximum(seen.box.shape, kept).tolist()
+        after = Sighting(
+            seen.box, seen.box if self.lost else self.box, (height, width), self.confidence
+        )
+        if after.is_glimpse:  # its low confidence would lower the bar for a stranger
+            return after
         before = seen.confidence if self.confidence is None else self.confidence
-        confidence = 0.75 * before + 0.25 * seen.confidence
-        return Sighting(seen.box, seen.box if self.lost else self.box, (height, width), confidence)
+        return replace(after, confidence=0.75 * before + 0.25 * seen.confidence)
 
     def expected(self) -> Rect:
         """All that the object may cover on the next frame.
@@ -187,7 +199,7 @@ class Cropper:
             return self._usual(self._centred(Rect(y, x, y, x), *step * (1 + _TILE_OVERLAP)))
 
         centre = np.add(sighting.box[:2], sighting.box[2:]) / 2
-        in_turn = list(product(range(count), repeat=2))[frame % count**2]
+        in_turn = divmod(frame % count**2, count)
         yield from dict.fromkeys([tile(*(centre // step).astype(int)), tile(*in_turn)])
 
     def _closer(self, sighting: Sighting, seen: Seen, is_wide: bool) -> Crop | None:
@@ -196,9 +208,11 @@ class Cropper:
             return None
         if self.cuts_off(seen.crop.rect, seen.box):
             return self.around(seen.box, sighting.confidence, _A_LITTLE_WIDER)
+        if not is_wide:
+            return None
         after = sighting.followed_by(seen)
         own = self.around(replace(after, earlier_box=after.box).expected(), sighting.confidence)
-        return own if is_wide and own.rect.area < _LEAST_SHARE * seen.crop.rect.area else None
+        return own if own.rect.area < _LEAST_SHARE * seen.crop.rect.area else None
 
     def _wider(self, sighting: Sighting, seen: Seen) -> Crop | None:
         """Where to look next if the object, or a part of it, may be outside its own crop."""
@@ -220,13 +234,17 @@ class Cropper:
                 is_wide, seen = True, (yield wider)
             is_searched = seen.box is None and seen.crop.rect != self._frame
         for crop in self._search(sighting, frame) if is_searched else ():
-            if (seen := (yield crop)).box:
+            seen = yield crop
+            if seen.box and seen.confidence >= _LEAST_CONFIDENCE:
                 break
+            seen = replace(seen, box=None)
         for _ in range(_MOST_CLOSER_LOOKS):
             if (closer := self._closer(sighting, seen, is_wide)) is None:
                 break
             seen = yield closer
         # A stranger that is taken for a lost object would replace it in memory.
-        if is_searched and seen.confidence < _FOUND_AGAIN * (sighting.confidence or 1):
+        has_jumped = seen.box is not None and not seen.box.overlaps(sighting.expected())
+        least = _FOUND_AGAIN * (sighting.confidence or _SURE)
+        if (is_searched or has_jumped) and seen.confidence < least:
             return replace(seen, box=None)
         return seen

@@ -58,6 +58,9 @@ class Rect(NamedTuple):
     def is_within(self, grid: Grid) -> bool:
         return min(self.shape) > 0 and self & Rect.whole(grid) == self
 
+    def overlaps(self, other: "Rect") -> bool:
+        return min((self & other).shape) > 0
+
     def holds(self, y: float, x: float) -> bool:
         return self.top <= y < self.bottom and self.left <= x < self.right
 

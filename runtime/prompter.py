@@ -37,9 +37,13 @@ class Candidates:
     rect: Rect
     frame_size: tuple[int, int]
 
+    def inside(self, number: int) -> np.ndarray:
+        """One of the masks within `rect`, at the frame's scale."""
+        return upsample(self.logits[number], self.rect.shape) > 0
+
     def mask(self, number: int) -> np.ndarray:
         mask = np.zeros(self.frame_size, bool)
-        mask[self.rect.slices] = upsample(self.logits[number], self.rect.shape) > 0
+        mask[self.rect.slices] = self.inside(number)
         return mask
 
     def obeyed(self, mark: Mark) -> np.ndarray:
@@ -123,7 +127,7 @@ class Prompter:
         if self._cropper.zoom(crop) < _LEAST_ZOOM:
             return rough
         found, within = self._decode(mark, crop, None), crop.rect.slices
-        agreement = np.array([_iou(found.mask(n)[within], rough[within]) for n in range(4)])
+        agreement = np.array([_iou(found.inside(n), rough[within]) for n in range(4)])
         best = found.best(mark, found.scores if mark.box else agreement)
         sharp = found.mask(best)
         is_whole = sharp.any() and not self._cropper.cuts_off(crop.rect, Rect.around(sharp))

@@ -83,13 +83,14 @@ class Sam2Family:
     def retry(self, frame: int) -> bool:
         crops, has_changed = {}, False
         for track, later in self._queued.items():
+            looked = later()
             try:
-                crops[track] = self._looks[track].send(later())
+                crops[track] = self._looks[track].send(looked)
             except StopIteration as finished:
                 track.seen = seen = finished.value
                 track.prediction.confidence = np.array([seen.confidence])
                 track.prediction.is_empty = seen.box is None
-                has_changed |= seen.box is None and later().box is not None
+                has_changed |= seen.box is None and looked.box is not None
         self._queued = self._looker.look(frame, crops)
         return bool(crops) or has_changed
 

@@ -25,6 +25,11 @@ class Remembered(NamedTuple):
     age: int  # 0 if it was prompted, or else 1 for the newest, 2, ...
 
 
+def _latest(bank: Bank) -> int | None:
+    """The slot of the newest frame that was not prompted."""
+    return next(reversed(bank.oldest_first(False)), None)
+
+
 class Track:
     def __init__(self, parts: Parts, stages: Sam2Stages) -> None:
         network, memory, device = parts.network, parts.memory, parts.device
@@ -73,6 +78,8 @@ class Track:
         """The frames that fit in so many keys. All do, unless the object's crop has shrunk."""
         frames, prompted = self.remembered(), self.frames.oldest_first(True)
         recent = self.frames.oldest_first(False)[::-1]
+        if self.sighting and self.sighting.lost and self.sighting.is_glimpse:
+            recent = recent[1:]  # a sliver helps to follow the object, but not to recognise it
         kept = []
         for slot in [*prompted[:1], *recent[:1], *prompted[:0:-1], *recent[1:]]:
             if frames[slot].rect.area <= room:
@@ -91,16 +98,20 @@ class Track:
     def store(self, frame: int) -> None:
         """Remember the latest look."""
         assert self.seen is not None
+        was_glimpse = self.sighting is not None and self.sighting.is_glimpse
         if self.sighting:
             self.sighting = self.sighting.followed_by(self.seen)
             # The memory keeps the last frames on which the object showed, to recognise it by.
             if self.sighting.lost:
                 return
-        # The previous frame is always in memory, but stays there only if it falls on the gap.
-        latest = self.frames.oldest_first(False)[-1:]
-        passing = next((n for n in latest if self.frames.entries[n].frame % self._gap), None)
+        # The previous frame is always in memory, but stays there only if it falls on the gap and
+        # shows most of the object. A memory of slivers would match strangers, and miss the object.
+        latest = _latest(self.frames)
+        is_off_gap = latest is not None and self.frames.entries[latest].frame % self._gap
+        passing = latest if was_glimpse or is_off_gap else None
         self._store(Entry(frame, False), self.memory, self.seen.crop.size, passing)
-        self.pointers.store(Entry(frame, False), {"pointer": self.pointer})
+        passing = _latest(self.pointers) if was_glimpse else None
+        self.pointers.store(Entry(frame, False), {"pointer": self.pointer}, passing)
 
     def _forget_recent(self) -> None:
         """Drop the recent frames, because they hold the mistake that is being corrected."""

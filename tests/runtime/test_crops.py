@@ -78,6 +78,18 @@ def test_a_doubtful_mask_is_not_taken_for_a_lost_object():
         assert finished.value.value.box == found
 
 
+def test_an_object_that_leaves_the_picture_is_remembered_whole(colours):
+    lefts = [500, 520, 540, *range(600, 640, 6)]  # less than half of it shows from frame 3 on
+    frames = [squares.frame((RED, x, 100, 96), size=SIZE) for x in lefts]
+    with Tracker(colours) as tracker:
+        for index, rgb in enumerate(frames):
+            assert tracker.step(rgb, None if index else first_mask(rgb)).any()
+        (memory,) = tracker._core.snapshot().header.memory
+    for bank in (memory.frames, memory.pointers):
+        assert sorted(entry[0] for entry in bank) == [0, 1, 2, len(frames) - 1]
+    assert min(memory.last_seen.shape) > 60
+
+
 def staged(places):
     """A fish on the reef. Each frame gives the left edges of its rear and its front, or None."""
     (rgb,), (labels,) = drawn(1, objects=6, size=SIZE)
