@@ -13,14 +13,14 @@ from trt_vos.runtime.grid import Rect
 _CONTEXT = 0.3  # the background that is added to a box's sides, as a share of its mean side
 _MOST_ASPECT, _MOST_ENLARGEMENT = 1.6, 3
 _SHRINKING = 0.95  # of a box's side, the least that is remembered on the next frame
-_GLIMPSE = 0.6  # of the remembered box's area; a smaller box shows only a part of the object
+_GLIMPSE = 0.6  # of the remembered box's area; with less in the picture, an object is leaving
 _HIDDEN_SHARE = 0.75  # of what a box has lately lost, the part that is watched on each side
 _LEAST_ZOOM = 2  # of the small input, over both the frame's pixels and the whole frame's input
 _MOST_FILL = 0.85  # of the usual input's side; a larger crop has detail that the large input shows
 _SURE = 0.93  # the predicted IoU from which the large input gains little
 _CLOSE_UP = 0.63  # of the frame's area; the usual input is too coarse for a larger crop
 _LEAST_CONFIDENCE = 0.4  # the predicted IoU under which a wider crop is tried
-_FOUND_AGAIN = 0.8  # of its earlier predicted IoU, the least with which a lost object returns
+_FOUND_AGAIN = 0.6  # of its earlier predicted IoU, the least with which a lost object returns
 _WIDER, _A_LITTLE_WIDER = 3.0, 1.25
 _LEAST_KEPT = 0.6  # of its area; a box that shrinks to less may have a part outside its crop
 _MOST_CLOSER_LOOKS = 2
@@ -63,6 +63,7 @@ class Sighting:
     shape: tuple[float, float]  # its box's height and width, which shrink only slowly
     confidence: float | None = None  # the running mean of its predicted IoUs, once it is tracked
     lost: int = 0  # the frames since it showed
+    is_glimpse: bool = False  # whether much of it was out of the picture
 
     @classmethod
     def first(cls, box: Rect) -> "Sighting":
@@ -74,10 +75,9 @@ class Sighting:
         sides = zip(self.box.shape, self.shape, frame_size, strict=True)
         return is_within and self.lost >= 0 and all(x <= y <= z for x, y, z in sides)
 
-    @property
-    def is_glimpse(self) -> bool:
-        """Whether most of the object was hidden, or out of the picture."""
-        return self.box.area < _GLIMPSE * math.prod(self.shape)
+    def is_return(self, box: Rect) -> bool:
+        """Whether an object in this box has come back or jumped, and so may be a stranger."""
+        return bool(self.lost) or not box.overlaps(self.expected())
 
     def missed(self) -> "Sighting":
         return replace(self, lost=self.lost + 1)
@@ -89,11 +89,10 @@ class Sighting:
         is_cut = np.equal(seen.box, seen.crop.rect).reshape(2, 2).any(axis=0)
         kept = np.multiply(self.shape, np.where(is_cut, 1, _SHRINKING))
         height, width = np.maximum(seen.box.shape, kept).tolist()
-        after = Sighting(
-            seen.box, seen.box if self.lost else self.box, (height, width), self.confidence
-        )
-        if after.is_glimpse:  # its low confidence would lower the bar for a stranger
-            return after
+        after = Sighting(seen.box, seen.box if self.lost else self.box, (height, width))
+        if is_cut.any() and seen.box.area < _GLIMPSE * height * width:
+            # A glimpse's low confidence would lower the bar for a stranger.
+            return replace(after, confidence=self.confidence, is_glimpse=True)
         before = seen.confidence if self.confidence is None else self.confidence
         return replace(after, confidence=0.75 * before + 0.25 * seen.confidence)
 
@@ -234,17 +233,13 @@ class Cropper:
                 is_wide, seen = True, (yield wider)
             is_searched = seen.box is None and seen.crop.rect != self._frame
         for crop in self._search(sighting, frame) if is_searched else ():
-            seen = yield crop
-            if seen.box and seen.confidence >= _LEAST_CONFIDENCE:
+            if (seen := (yield crop)).box:
                 break
-            seen = replace(seen, box=None)
         for _ in range(_MOST_CLOSER_LOOKS):
             if (closer := self._closer(sighting, seen, is_wide)) is None:
                 break
             seen = yield closer
         # A stranger that is taken for a lost object would replace it in memory.
-        has_jumped = seen.box is not None and not seen.box.overlaps(sighting.expected())
-        least = _FOUND_AGAIN * (sighting.confidence or _SURE)
-        if (is_searched or has_jumped) and seen.confidence < least:
+        if is_searched and seen.confidence < _FOUND_AGAIN * (sighting.confidence or 1):
             return replace(seen, box=None)
         return seen

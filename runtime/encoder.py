@@ -8,7 +8,7 @@ import numpy as np
 from trt_vos.engines.manifest import Network
 from trt_vos.runtime.backends.contract import Buffer, Device
 from trt_vos.runtime.crops import Crop, Cropper
-from trt_vos.runtime.grid import grid_of
+from trt_vos.runtime.grid import Rect, grid_of
 from trt_vos.runtime.labels import GpuFrame
 from trt_vos.runtime.sam2_stages import Sam2Stages, Size
 from trt_vos.runtime.workspace import Call, Workspace
@@ -43,6 +43,13 @@ class CurrentFrame:
         """With a `key` that names the picture, its encoding is cached."""
         self._rgb, self.key = rgb, key
         self.name = object() if key is None else (self._owner, key)
+
+    def window(self, rect: Rect) -> np.ndarray:
+        """A part of the frame on the host, uint8 [h, w, 3]."""
+        if isinstance(self._rgb, np.ndarray):
+            return self._rgb[rect.slices]
+        self.send()
+        return self.sized.device.read(self.buffer.rows(rect.top, rect.shape[0]))[:, rect.slices[1]]
 
     def send(self) -> None:
         if self._rgb is not None and self._on_device.holds != self.name:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from trt_vos.engines.manifest import Memory
+from trt_vos.runtime.appearance import Appearance
 from trt_vos.runtime.bank import Described
 from trt_vos.runtime.crops import Sighting
 
@@ -19,7 +20,9 @@ class ObjectMemory:
     id: int
     frames: Described
     pointers: Described
-    last_seen: Sighting | None = None  # None where whole frames are tracked
+    # Both are None where whole frames are tracked.
+    last_seen: Sighting | None = None
+    appearance: Appearance | None = None
 
 
 @dataclass

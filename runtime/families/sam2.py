@@ -1,26 +1,29 @@
 """SAM 2's memory policy: each object is tracked by itself, from banks of its own."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from trt_vos.engines.manifest import Memory, Network
 from trt_vos.errors import Damaged
+from trt_vos.runtime.appearance import Appearance, histogram
 from trt_vos.runtime.backends.contract import Buffer
-from trt_vos.runtime.crops import Crop, Looks
+from trt_vos.runtime.crops import Crop, Looks, Seen
 from trt_vos.runtime.encoder import CropEncoder
 from trt_vos.runtime.families.contract import Parts, Prediction
 from trt_vos.runtime.families.sam2_looks import Later, Looker
 from trt_vos.runtime.families.sam2_track import Track
 from trt_vos.runtime.grid import Rect
 from trt_vos.runtime.masks import Masks
-from trt_vos.runtime.mattes import coverage
+from trt_vos.runtime.mattes import coverage, upsample
 from trt_vos.runtime.prompter import Recalled
 from trt_vos.runtime.sam2_stages import Sam2Stages
 from trt_vos.runtime.state import ObjectMemory
 from trt_vos.runtime.workspace import Workspace
 
 _ABSENT = np.array(-1024.0)  # the model's logit for an object that does not show
+_COLOURS_EVERY = 8  # frames from one note of an object's colours to the next
 
 
 def _network_mask(mask: np.ndarray, crop: Crop) -> np.ndarray:
@@ -80,6 +83,19 @@ class Sam2Family:
         self._queued = self._looker.look(frame, {x: next(self._looks[x]) for x in tracks})
         return [track.prediction for track in tracks]
 
+    def _unless_stranger(self, track: Track, seen: Seen) -> Seen:
+        """The last look, without its box if what returns there has other colours."""
+        if not (seen.box and track.sighting and track.sighting.is_return(seen.box)):
+            return seen
+        assert track.appearance is not None
+        rect, logits = seen.crop.rect, self._parts.device.read(track.prediction.logits)[0, 0]
+        mask = upsample(logits, rect.shape, part=seen.box.moved(-rect.top, -rect.left)) > 0
+        colours = histogram(self._parts.frame.window(seen.box), mask)
+        return seen if track.appearance.matches(colours) else replace(seen, box=None)
+
+    def _colours(self, mask: np.ndarray, box: Rect) -> list[int]:
+        return histogram(self._parts.frame.window(box), mask[box.slices])
+
     def retry(self, frame: int) -> bool:
         crops, has_changed = {}, False
         for track, later in self._queued.items():
@@ -87,7 +103,7 @@ class Sam2Family:
             try:
                 crops[track] = self._looks[track].send(looked)
             except StopIteration as finished:
-                track.seen = seen = finished.value
+                track.seen = seen = self._unless_stranger(track, finished.value)
                 track.prediction.confidence = np.array([seen.confidence])
                 track.prediction.is_empty = seen.box is None
                 has_changed |= seen.box is None and looked.box is not None
@@ -96,8 +112,13 @@ class Sam2Family:
 
     def memorize(self, frame: int, masks: Masks) -> None:
         for object_id, track in self._tracks.items():
-            if object_id not in masks.marked:
-                track.store(frame)
+            if object_id in masks.marked:
+                continue
+            track.store(frame)
+            last, known = track.sighting, track.appearance
+            if last and known and not (last.lost or last.is_glimpse or frame % _COLOURS_EVERY):
+                recent = self._colours(masks.mask(object_id), last.box)
+                track.appearance = replace(known, recent=recent)
 
     def _prompt(self, frame: int, track: Track, mask: np.ndarray) -> None:
         box = Rect.around(mask)
@@ -107,6 +128,8 @@ class Sam2Family:
         call.upload(mask=_network_mask(mask, crop))
         call.run()
         track.store_prompted(frame, call["memory"], call["pointer"], crop.size, box)
+        if track.sighting:
+            track.appearance = Appearance(colours := self._colours(mask, box), colours)
 
     def _prompt_absent(self, frame: int, track: Track) -> None:
         """Remember the last look as the model does one in which it finds no object."""

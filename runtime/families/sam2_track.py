@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trt_vos.errors import Damaged
+from trt_vos.runtime.appearance import Appearance
 from trt_vos.runtime.backends.contract import Buffer
 from trt_vos.runtime.bank import Bank, Entry
 from trt_vos.runtime.crops import Seen, Sighting
@@ -49,6 +50,7 @@ class Track:
         pointers = {"pointer": device.allocate((stages.pointers, width), dtype)}
         self.pointers = Bank(device, pointers, prompted, stages.pointers - prompted)
         self.sighting: Sighting | None = None  # None on whole frames
+        self.appearance: Appearance | None = None  # likewise
         # Of the latest look, which joins the banks only when its frame is committed:
         self.logits = device.allocate((16 * stages.most_tokens,), np.dtype(np.float32))
         self.pointer, self.memory = device.allocate((1, width), dtype), device.allocate(slot, dtype)
@@ -135,21 +137,27 @@ class Track:
     def clear(self) -> None:
         self.frames.clear()
         self.pointers.clear()
-        self.sighting = self.seen = None
+        self.sighting = self.appearance = self.seen = None
 
     def describe(self, object_id: int) -> ObjectMemory:
         return ObjectMemory(
-            object_id, self.frames.describe(), self.pointers.describe(), self.sighting
+            object_id,
+            self.frames.describe(),
+            self.pointers.describe(),
+            self.sighting,
+            self.appearance,
         )
 
     def restore(self, state: ObjectMemory, frames: int) -> None:
         self.frames.restore(state.frames, frames)
         self.pointers.restore(state.pointers, frames)
         self.sighting = state.last_seen if self._has_crops else None
+        self.appearance = state.appearance if self._has_crops else None
         rects = [entry.covers for entry in self.frames.entries]
         if self._has_crops:
             is_sound = all(x in [[0, 0, *grid] for grid in self._grids] for x in rects)
             is_sound &= self.sighting is not None and self.sighting.fits(self._frame_size)
+            is_sound &= self.appearance is not None and self.appearance.is_sound
         else:
             is_sound = all(len(x) == 4 and Rect(*x).is_within(self._grids[0]) for x in rects if x)
         if not is_sound:

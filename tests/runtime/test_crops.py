@@ -90,6 +90,24 @@ def test_an_object_that_leaves_the_picture_is_remembered_whole(colours):
     assert min(memory.last_seen.shape) > 60
 
 
+@pytest.mark.parametrize(("shade", "is_found"), [(1, True), (0.4, False)])
+def test_what_returns_in_other_colours_is_a_stranger(shade, is_found, colours):
+    """The stand-in sees hues alone, so it takes a dark red square for the bright one."""
+    first, back = (squares.frame((np.multiply(RED, x), 40, 30, 30)) for x in (1, shade))
+    with Tracker(colours) as tracker:
+        tracker.step(first, first_mask(first))
+        assert not tracker.step(squares.frame()).any()
+        assert tracker.step(back).any() == is_found
+
+
+def test_an_object_whose_light_has_changed_is_found_again(colours):
+    frames = [squares.frame((np.multiply(RED, max(0.4, 1 - n / 10)), 40, 30, 30)) for n in range(9)]
+    with Tracker(colours) as tracker:
+        for index, rgb in enumerate([*frames, squares.frame()]):
+            tracker.step(rgb, None if index else first_mask(rgb))
+        assert tracker.step(frames[-1]).any()
+
+
 def staged(places):
     """A fish on the reef. Each frame gives the left edges of its rear and its front, or None."""
     (rgb,), (labels,) = drawn(1, objects=6, size=SIZE)
