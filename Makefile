@@ -70,7 +70,7 @@ gpu-check: mirror
 lint: .venv/.tests node_modules/.installed mirror
 	node_modules/.bin/eslint .
 	node_modules/.bin/tsc
-	node_modules/.bin/prettier --check "trt_vos/server/page/*.js" eslint.config.js
+	node_modules/.bin/prettier --check "trt_vos/studio/page/*.js" eslint.config.js
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	cd build/mirror && ../../$(BIN)/mypy --config-file ../../pyproject.toml \

@@ -20,16 +20,16 @@ from tracked_clips import TrackedClip, iou, tracked_clips
 from trt_vos import Engine, Prompt, Session
 from trt_vos.commands.printing import print_table
 from trt_vos.jobs.inputs import Inputs
-from trt_vos.jobs.result_folder import ResultFolder
-from trt_vos.runtime.core import Core
+from trt_vos.results.folder import ResultFolder
 from trt_vos.runtime.families.sam2 import Sam2Family
-from trt_vos.runtime.labels import ids_in
-from trt_vos.runtime.marks import Mark
-from trt_vos.runtime.route import Route
-from trt_vos.runtime.walker import Walker
+from trt_vos.runtime.inference.core import Core
+from trt_vos.runtime.masks.labels import ids_in
+from trt_vos.runtime.prompts.prompt import Annotation
+from trt_vos.runtime.propagation.plan import Route
+from trt_vos.runtime.propagation.propagator import Walker
 
 FIRST_FRAME, EVERY = 12, 10  # the rules of runtime/corrections.py were chosen on frames 10, 20, ...
-MOST_CLICKS, CLOSE = 3, 0.02
+MAX_CLICKS, CLOSE = 3, 0.02
 
 
 class Outcome(NamedTuple):
@@ -72,7 +72,11 @@ def single_clicks(engine: Engine, clip: TrackedClip) -> Iterator[tuple[str, Outc
                 if not wrong.any():
                     continue
                 x, y = click = middle(largest(wrong))
-                mark = Mark(object_id, (click,)) if is_positive else Mark(object_id, (), (click,))
+                mark = (
+                    Annotation(object_id, (click,))
+                    if is_positive
+                    else Annotation(object_id, (), (click,))
+                )
                 for way in both_ways():
                     after = walker.preview(Route({**marks, index: (mark,)}), frame).mask(object_id)
                     gain = iou(after, truth) - iou(before, truth)
@@ -90,7 +94,7 @@ def mend(session: Session, truth: np.ndarray, goal: float) -> list[float]:
     """The IoU that frame 1 lacks at first, and after each click."""
     found = session.result(1).objects[1].mask
     lacking = [goal - iou(found, truth)]
-    while lacking[-1] > CLOSE and len(lacking) <= MOST_CLICKS:
+    while lacking[-1] > CLOSE and len(lacking) <= MAX_CLICKS:
         missed, extra = largest(truth & ~found), largest(found & ~truth)
         if missed.sum() >= extra.sum():
             prompt = Prompt(1, points=[middle(missed)])

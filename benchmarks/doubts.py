@@ -11,9 +11,9 @@ from models import built
 from tracked_clips import TrackedClip, iou, tracked_clips
 
 from trt_vos.commands.printing import print_table
-from trt_vos.jobs.record import read_record
-from trt_vos.runtime.doubts import CutFinder, Doubts
-from trt_vos.runtime.labels import ids_in
+from trt_vos.results.record import read_record
+from trt_vos.runtime.masks.labels import ids_in
+from trt_vos.runtime.propagation.shots import CutFinder, Doubts
 
 BAD_BELOW = 0.7
 

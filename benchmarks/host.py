@@ -19,13 +19,13 @@ from trt_vos.engines.manifest import Manifest
 from trt_vos.jobs.infer import Run
 from trt_vos.jobs.ledger import Ledger
 from trt_vos.jobs.request import Request
-from trt_vos.runtime.core import Core
 from trt_vos.runtime.engine import Engine
-from trt_vos.runtime.marks import marks_of
+from trt_vos.runtime.inference.core import Core
 from trt_vos.runtime.media.images import write_labels
-from trt_vos.runtime.media.sinks.layout import Products
 from trt_vos.runtime.media.sources.opening import open_source
-from trt_vos.runtime.route import Route
+from trt_vos.runtime.media.writers.layout import OutputOptions
+from trt_vos.runtime.prompts.prompt import annotations_of
+from trt_vos.runtime.propagation.plan import Route
 
 FRAMES, OBJECTS, SIZE = 500, 3, (1080, 1920)
 RGB, LABELS = zip(*islice(scene.frames(*SIZE, OBJECTS), 50), strict=True)
@@ -39,7 +39,7 @@ class NoNetworks(FunctionBackend):
 
         def answer(inputs: dict) -> dict:
             if "spans" in inputs:  # an object in the middle of its crop
-                lines = np.zeros((inputs["places"].shape[0], 4))
+                lines = np.zeros((inputs["token_indices"].shape[0], 4))
                 lines[len(lines) // 8 : -(len(lines) // 8)] = 1
                 return {"row_areas": lines, "column_areas": lines, "scores": np.ones(1)}
             return {"labels": next(labels)} if "best" in inputs else {}
@@ -62,7 +62,7 @@ def tracking_ms(engine: Engine) -> tuple[float, float]:
     seconds = []
     with closing(Core(engine, SIZE)) as core:
         core.predict(RGB[0])
-        core.commit(marks_of(core.size, LABELS[0], ()))
+        core.commit(annotations_of(core.size, LABELS[0], ()))
         for index, rgb in zip(range(FRAMES), cycle(RGB)):
             began = time.perf_counter()
             core.predict(rgb)
@@ -96,7 +96,9 @@ def main() -> None:
         count = sum(1 for _ in open_source(str(clip)).frames())
         print(f"decoding H.264: {count / (time.perf_counter() - began):.0f} frames a second")
         for name, has_overlay in (("masks", False), ("masks and overlay", True)):
-            request = Request(str(clip), Path(work, name), mask, products=Products(has_overlay))
+            request = Request(
+                str(clip), Path(work, name), mask, products=OutputOptions(has_overlay)
+            )
             print(f"a run with {name}: {Run(engine, request).execute().fps:.0f} frames a second")
 
 

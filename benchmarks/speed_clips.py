@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from trt_vos.checks import scores
-from trt_vos.runtime.region import box_of
+from trt_vos.runtime.masks.packed import box_of
 
 _IN_4K, _SHORT_FRAMES = ("libby", "bmx-trees", "drift-chicane"), 14
 _4K, _CORNER_IN_4K = (3840, 2160), (2100, 600)

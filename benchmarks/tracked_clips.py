@@ -12,7 +12,7 @@ import numpy as np
 from models import command
 from PIL import Image
 
-from trt_vos.jobs import clips
+from trt_vos.jobs.batch import clips
 from trt_vos.jobs.request import Request
 from trt_vos.runtime.media.sources.contract import Frame
 from trt_vos.runtime.media.sources.opening import open_source

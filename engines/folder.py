@@ -24,7 +24,7 @@ from trt_vos.engines.manifest import (
 )
 from trt_vos.engines.outdated import Outdated
 from trt_vos.errors import Damaged, InputError, explaining_damage
-from trt_vos.storage import sha256, whole_file
+from trt_vos.storage import atomic_write, sha256
 
 _SCHEMA = TypeAdapter(Manifest)
 _REBUILD = "copy the folder again, or rebuild it with `trt-vos build`"
@@ -88,8 +88,8 @@ def _check(manifest: Manifest, is_part: bool) -> None:
         if network.crops:
             _check_crops(network)
     if manifest.detector:
-        chances = manifest.detector.stages["detect"].outputs.get("chances")
-        if not chances or chances.shape[1:] != [len(manifest.detector.classes)]:
+        probabilities = manifest.detector.stages["detect"].outputs.get("probabilities")
+        if not probabilities or probabilities.shape[1:] != [len(manifest.detector.classes)]:
             raise Damaged("its detector's classes are wrong")
     if not 0 < manifest.batch <= MAX_BATCH:
         raise Damaged("its batch width is wrong")
@@ -139,7 +139,7 @@ def sound_manifest(folder: Path, *, is_part: bool = False) -> Manifest | None:
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     manifest.checksums = {name: sha256(folder / name) for name in sorted(files_of(manifest))}
-    with whole_file(folder / FILE_NAME) as draft:
+    with atomic_write(folder / FILE_NAME) as draft:
         draft.write_bytes(_SCHEMA.dump_json(manifest, indent=1))
 
 

@@ -10,7 +10,7 @@ FILE_NAME = "manifest.json"
 CHECKSUM = "checksum"  # the output of a stage that is finite only if all the others are
 MARGIN = "margin"  # the output that is near 0 when a discrete choice in the stage was a near tie
 AREAS = ("row_areas", "column_areas")  # the outputs that say where a mask of SAM 2 lies
-DETECTIONS = ("chances", "boxes")  # the outputs of a detector, each with a row for each box
+DETECTIONS = ("probabilities", "boxes")  # the outputs of a detector, each with a row for each box
 SOURCE = "source"  # the key, in an ONNX node's metadata, of the PyTorch line behind it
 
 MAX_SIDE = 8192  # of a video frame
@@ -100,13 +100,13 @@ class Memory:
         """The most that are prompted; the rest of the bank stays free for recent frames."""
         return max(1, self.frames // 2)
 
-    def room(self, tokens: int, most_tokens: int) -> int:
+    def room(self, tokens: int, max_tokens: int) -> int:
         """The keys of frames that SAM 2's `propagate` takes for an image of so many tokens.
 
         That is a full bank of such images, and at least one of them beside the largest crop.
         """
         frames = min(self.frames, self.prompted_frames + self.recent_frames)
-        return max(frames * tokens, most_tokens + tokens)
+        return max(frames * tokens, max_tokens + tokens)
 
 
 @dataclass

@@ -10,13 +10,13 @@ import numpy as np
 import onnx_ir as ir
 
 from trt_vos.engines.manifest import TOKEN_SIDE, Tensor
-from trt_vos.export.glue import DEVIATION, MEAN, VIDEO, VIDEO_RANGES, Glue, Writer
 from trt_vos.export.graphs import Ops
-from trt_vos.export.sam2 import PLACES, Range, picture
+from trt_vos.export.processing import DEVIATION, MEAN, VIDEO, VIDEO_RANGES, Glue, Writer
+from trt_vos.export.sam2 import TOKEN_INDICES, Range, picture
 
 _FLOAT, _INT32, _INT64 = ir.DataType.FLOAT, ir.DataType.INT32, ir.DataType.INT64
 _CODES = 256
-_LEVELS_OF_A_LOGIT, _MOST_LEVELS = 1024.0, float(1 << 20)
+_LEVELS_OF_A_LOGIT, _MAX_LEVELS = 1024.0, float(1 << 20)
 _BEST = Tensor(VIDEO, "int32")
 
 
@@ -71,16 +71,19 @@ def _normalised(ops: Ops, image: ir.Value, pixels: int) -> ir.Value:
 def crop(grid: dict[str, Range]) -> Glue:
     """A rectangle of a uint8 frame as the network's input, with Pillow's bilinear filter.
 
-    `rect` is its top, left, bottom and right. Only the shape of `places` is read.
+    `rect` is its top, left, bottom and right. Only the shape of `token_indices` is read.
     """
     forms = []
     for cropped in (_cropped_on_cpu, _cropped_on_gpu):
         ops = Writer(
-            "crop", frame=Tensor([*VIDEO, 3], "uint8"), rect=Tensor([4], "int32"), places=PLACES
+            "crop",
+            frame=Tensor([*VIDEO, 3], "uint8"),
+            rect=Tensor([4], "int32"),
+            token_indices=TOKEN_INDICES,
         )
-        frame, rect, places = ops.inputs
-        image = cropped(ops, frame, rect, ops.Mul(ops.Shape(places), TOKEN_SIDE))
-        rows, columns = ops.Shape(places, end=1), ops.Shape(places, start=1)
+        frame, rect, token_indices = ops.inputs
+        image = cropped(ops, frame, rect, ops.Mul(ops.Shape(token_indices), TOKEN_SIDE))
+        rows, columns = ops.Shape(token_indices, end=1), ops.Shape(token_indices, start=1)
         shape = ops.Concat([1], rows, [TOKEN_SIDE], columns, [TOKEN_SIDE, 3], axis=0)
         described = Tensor([*picture(1, TOKEN_SIDE), 3], "float32")
         forms.append(ops.finish(image=(ops.Reshape(image, shape), described)))
@@ -89,7 +92,7 @@ def crop(grid: dict[str, Range]) -> Glue:
 
 def _ranked(ops: Ops, logits: ir.Value, placement: ir.Value) -> ir.Value:
     """One integer that orders by logit and ends in the object's code, or 0 outside its mask."""
-    levels = ops.Clip(ops.Ceil(ops.Mul(logits, _LEVELS_OF_A_LOGIT)), 0.0, _MOST_LEVELS)
+    levels = ops.Clip(ops.Ceil(ops.Mul(logits, _LEVELS_OF_A_LOGIT)), 0.0, _MAX_LEVELS)
     levels = ops.Cast(levels, to=_INT32)
     code = ops.Mul(ops.Min(levels, np.int32(1)), ops.Gather(placement, 6))
     return ops.Add(ops.Mul(levels, np.int32(_CODES)), code)

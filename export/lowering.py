@@ -13,10 +13,10 @@ import onnx_ir as ir
 
 from trt_vos.engines.manifest import CHECKSUM, OBJECTS
 from trt_vos.export import attention
+from trt_vos.export.accumulation import split_gemms, sum_in_float
 from trt_vos.export.graphs import IR_VERSION, OPSET, Ops, replace, shape_of, tidy
 from trt_vos.export.precision import to_half
 from trt_vos.export.stages import Definition
-from trt_vos.export.sums import split_gemms, sum_in_float
 from trt_vos.export.tracing import ATTENTION, ROTATION
 from trt_vos.plugins import onnx_bodies
 from trt_vos.plugins.geometry import DOMAIN, LOCAL_OPS, MEMORY_ATTENTION, OPS
@@ -35,19 +35,21 @@ def _lower(model: ir.Model, kind: str, build: Callable[[ir.Node, Ops], ir.Value]
 
 def _cpu_rotation(node: ir.Node, ops: Ops) -> ir.Value:
     """One pass over the tokens, where plain operators make nine."""
-    tokens, places, cos, sin = node.inputs
-    places = ops.Unsqueeze(ops.Cast(places, to=ir.DataType.INT64), [1])
+    tokens, token_indices, cos, sin = node.inputs
+    token_indices = ops.Unsqueeze(ops.Cast(token_indices, to=ir.DataType.INT64), [1])
     tokens = ops.Unsqueeze(tokens, [1])
-    turned = ops.RotaryEmbedding(tokens, places, cos, sin, domain="com.microsoft", interleaved=0)
+    turned = ops.RotaryEmbedding(
+        tokens, token_indices, cos, sin, domain="com.microsoft", interleaved=0
+    )
     turned.dtype = ir.DataType.FLOAT
     return ops.Squeeze(turned, [1])
 
 
 def _gpu_rotation(node: ir.Node, ops: Ops) -> ir.Value:
-    tokens, places, *tables = node.inputs
+    tokens, token_indices, *tables = node.inputs
     half = shape_of(tokens)[1] // 2
     a, b = (ops.Slice(tokens, [start], [start + half], [1]) for start in (0, half))
-    cos, sin = (ops.Gather(table, places) for table in tables)
+    cos, sin = (ops.Gather(table, token_indices) for table in tables)
     first = ops.Sub(ops.Mul(a, cos), ops.Mul(b, sin))
     return ops.Concat(first, ops.Add(ops.Mul(b, cos), ops.Mul(a, sin)), axis=1)
 

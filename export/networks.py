@@ -15,7 +15,7 @@ from trt_vos.engines.manifest import (
     Tensor,
     input_sizes,
 )
-from trt_vos.export import aot, cropping, glue, lowering, quantization, sam2
+from trt_vos.export import aot, cropping, lowering, processing, quantization, sam2
 from trt_vos.export.graphs import tidy
 from trt_vos.export.padding import fold_padding_masks
 from trt_vos.export.stages import Definition, image_input
@@ -32,7 +32,7 @@ class Plan:
 
     network: Network
     definitions: dict[str, Definition]
-    glue: dict[str, glue.Glue]
+    processing: dict[str, processing.Glue]
 
 
 def _stage(name: str, definition: Definition) -> Stage:
@@ -55,13 +55,15 @@ def plan(
     module, align_corners = model.module, False
     if isinstance(module, AotNetwork):
         definitions, align_corners = aot.definitions(module, *size, memory), module.align_corners
-        merging: glue.Merging = (
+        merging: processing.Merging = (
             "before upsampling" if module.merges_before_upsampling else "after upsampling"
         )
         small = {
-            "shrink": glue.shrink(*size),
-            "resize": glue.resize(*size),
-            "merge": glue.merge(definitions["propagate"].outputs["logits"], merging, align_corners),
+            "shrink": processing.shrink(*size),
+            "resize": processing.resize(*size),
+            "merge": processing.merge(
+                definitions["propagate"].outputs["logits"], merging, align_corners
+            ),
         }
     else:
         sizes = input_sizes(size, list(crops))
@@ -100,9 +102,9 @@ def detector_plan(detector: DetectorNetwork) -> Plan:
 def write(plan: Plan, role: str, folder: Path, precision: str) -> None:
     """Write the ONNX files of one stage."""
     stage = plan.network.stages[role]
-    if role in plan.glue:
-        ir.save(plan.glue[role].model, folder / stage.cpu_graph)
-        if on_gpu := plan.glue[role].gpu_model:
+    if role in plan.processing:
+        ir.save(plan.processing[role].model, folder / stage.cpu_graph)
+        if on_gpu := plan.processing[role].gpu_model:
             ir.save(on_gpu, folder / stage.gpu_graph)
         return
     definition = plan.definitions[role]

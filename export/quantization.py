@@ -9,8 +9,8 @@ import numpy as np
 import onnx_ir as ir
 from torch import nn
 
+from trt_vos.export.accumulation import split_gemms
 from trt_vos.export.graphs import Ops, replace, tidy
-from trt_vos.export.sums import split_gemms
 
 # Without VNNI, x86 adds two products of uint8 and int8 in 16 bits. 2 * 255 * 64 still fits there.
 LARGEST_WEIGHT = 64

@@ -19,7 +19,7 @@ from trt_vos.model.sam2 import MEMORY_WIDTH, POINTER_SPAN, WIDTH, Sam2Network
 
 Range = tuple[int, int, int]  # least, usual, most
 GRID = ["rows", "columns"]  # the names of an image's sizes, in tokens
-PLACES = Tensor([*GRID], "int32")
+TOKEN_INDICES = Tensor([*GRID], "int32")
 
 
 def picture(count: int | str, side: int) -> list[int | str]:
@@ -65,8 +65,8 @@ def definitions(
             "image": Tensor([*picture(OBJECTS, TOKEN_SIDE), 3], "float32"),
             "cells": _integers("cells"),
             "tiles": _integers("tiles", tile_cells),
-            "seats": _integers("cells"),
-            "sources": PLACES,
+            "inverse_indices": _integers("cells"),
+            "sources": TOKEN_INDICES,
         },
         "coarse middle fine",
         ranges=batched
@@ -78,9 +78,9 @@ def definitions(
         int8_part=network.encoder.rounding_layers(),
     )
 
-    def track(coarse: Any, middle: Any, fine: Any, places: Any, *bank: Any) -> Any:
-        recalled = network.recall(coarse, places, *bank)
-        return *network.predict(recalled, middle, fine, places), network.for_clicks(recalled)
+    def track(coarse: Any, middle: Any, fine: Any, token_indices: Any, *bank: Any) -> Any:
+        recalled = network.recall(coarse, token_indices, *bank)
+        return *network.predict(recalled, middle, fine, token_indices), network.for_clicks(recalled)
 
     pointers = POINTER_SPAN + memory.prompted_frames
     pointer_keys = pointers * WIDTH // MEMORY_WIDTH
@@ -95,14 +95,14 @@ def definitions(
     )
     bank = {
         "memory": Tensor(["keys", MEMORY_WIDTH], "float"),
-        "key_places": _integers("keys"),
+        "key_indices": _integers("keys"),
         "key_ages": _integers("keys"),
         "pointer_ages": Tensor([OBJECTS, pointers], "float32"),
         "spans": _integers(OBJECTS, 2),
     }
     propagate = define(
         track,
-        encode.outputs | {"places": PLACES} | bank,
+        encode.outputs | {"token_indices": TOKEN_INDICES} | bank,
         f"logits pointer scores {MARGIN} row_areas column_areas conditioned",
         ranges=batched | {"keys": keys},
         bank_dims=["keys"],
@@ -125,7 +125,7 @@ def definitions(
         convolution_dims=[OBJECTS, *GRID],
     )
     one_image = {name: Tensor([1, *x.shape[1:]], x.dtype) for name, x in encode.outputs.items()}
-    one_image["places"] = PLACES
+    one_image["token_indices"] = TOKEN_INDICES
     reference = define(
         network.reference,
         one_image | {"mask": _integers(*picture(1, TOKEN_SIDE))},

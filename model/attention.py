@@ -46,17 +46,17 @@ def _taken_like(table: Tensor, index: Tensor, axis: int = 0) -> Tensor:
 
 
 @torch.library.custom_op("trt_vos::rotate", mutates_args=())
-def rotate(tokens: Tensor, places: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """Turn tokens [N, C] by the angles [places, C/2] of their places [N].
+def rotate(tokens: Tensor, token_indices: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Turn tokens [N, C] by the angles [token_indices, C/2] of their token_indices [N].
 
     The two members of a pair are half the width apart.
     """
-    (a, b), cos, sin = tokens.chunk(2, -1), cos[places], sin[places]
+    (a, b), cos, sin = tokens.chunk(2, -1), cos[token_indices], sin[token_indices]
     return torch.cat([a * cos - b * sin, b * cos + a * sin], -1).to(tokens.dtype)
 
 
 @rotate.register_fake
-def _rotated_like(tokens: Tensor, places: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+def _rotated_like(tokens: Tensor, token_indices: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return torch.empty_like(tokens)
 
 

@@ -56,8 +56,11 @@ class DetectorNetwork(nn.Module):
         found = self.model(pixel_values=(image - self.mean) / self.deviation)
         logits = found.logits[0]  # [boxes, classes], and for DETR one more that means "nothing"
         has_nothing = logits.shape[1] > self.model.config.num_labels
-        chances = logits.softmax(1) if has_nothing else logits.sigmoid()
-        return {"chances": chances.index_select(1, self.columns), "boxes": found.pred_boxes[0]}
+        probabilities = logits.softmax(1) if has_nothing else logits.sigmoid()
+        return {
+            "probabilities": probabilities.index_select(1, self.columns),
+            "boxes": found.pred_boxes[0],
+        }
 
 
 def _model(folder: Path) -> Any:

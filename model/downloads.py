@@ -5,7 +5,7 @@ from pathlib import Path
 
 from trt_vos.errors import InputError
 from trt_vos.model.variants import AotVariant, Variant
-from trt_vos.storage import cache_folder, digest, sha256, whole_file
+from trt_vos.storage import atomic_write, cache_folder, digest, sha256
 
 _SAFETENSORS = "model.safetensors"
 _SUFFIXES = (".safetensors", ".pt", ".pth")
@@ -40,7 +40,7 @@ def _download(variant: Variant) -> Path:
         return Path(hf_hub_download(variant.source, _SAFETENSORS))
     import gdown
 
-    with whole_file(_drive_copy(variant)) as draft:
+    with atomic_write(_drive_copy(variant)) as draft:
         gdown.download(id=variant.drive_id, output=str(draft), use_cookies=False)
         with draft.open("rb") as file:
             if file.read(1) == b"<":

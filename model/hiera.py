@@ -39,13 +39,13 @@ def _pooled(cells: Tensor) -> Tensor:
     return cells.unflatten(2, (-1, 4)).amax(3)
 
 
-class _Block(nn.Module):
+class _HieraBlock(nn.Module):
     def __init__(self, block: Any, is_within_cell: bool) -> None:
         super().__init__()
         self.block, self.is_within_cell = block, is_within_cell
         self.query, self.key, self.value = (_rows(block.attn.qkv, part) for part in range(3))
 
-    def _attend(self, normed: Tensor, tiles: Tensor, seats: Tensor) -> Tensor:
+    def _attend(self, normed: Tensor, tiles: Tensor, inverse_indices: Tensor) -> Tensor:
         block = self.block
         is_tiled = block.window_size > 0 and not self.is_within_cell
         if is_tiled:  # the model pads a tile with zeros, which are attended to like any token
@@ -62,14 +62,14 @@ class _Block(nn.Module):
         query, key, value = parts
         seen = attend_by_window(query, key, value, block.attn.num_attention_heads)
         seen = seen.reshape(objects, -1, *cell_shape)
-        return block.attn.proj(take(seen, seats, 1) if is_tiled else seen)
+        return block.attn.proj(take(seen, inverse_indices, 1) if is_tiled else seen)
 
-    def forward(self, cells: Tensor, tiles: Tensor, seats: Tensor) -> Tensor:
+    def forward(self, cells: Tensor, tiles: Tensor, inverse_indices: Tensor) -> Tensor:
         block = self.block
         normed = block.layer_norm1(cells)
         if block.query_stride:
             cells = _pooled(block.proj(normed))
-        cells = cells + self._attend(normed, tiles, seats)
+        cells = cells + self._attend(normed, tiles, inverse_indices)
         return cells + block.mlp(block.layer_norm2(cells))
 
 
@@ -92,7 +92,7 @@ class CellEncoder(nn.Module):
         self.stage_ends = backbone.stage_ends
         last_within_cell = self.stage_ends[1] + 1
         self.blocks: Any = nn.ModuleList(
-            _Block(block, number <= last_within_cell)
+            _HieraBlock(block, number <= last_within_cell)
             for number, block in enumerate(backbone.blocks)
         )
         self.tile_cells = backbone.blocks[-1].window_size ** 2
@@ -115,12 +115,14 @@ class CellEncoder(nn.Module):
         own = ((x.query, x.key, x.value, x.block.attn.proj, x.block.mlp) for x in self.blocks[1:])
         return nn.ModuleList(layer for layers in own for layer in layers)
 
-    def forward(self, image: Tensor, cells: Tensor, tiles: Tensor, seats: Tensor) -> list[Tensor]:
+    def forward(
+        self, image: Tensor, cells: Tensor, tiles: Tensor, inverse_indices: Tensor
+    ) -> list[Tensor]:
         """The four stages' outputs, [objects, cells, 64, 16, 4 or 1, C].
 
         `cells` numbers an image's cells row by row, after those of the earlier sizes. `tiles`
         [tiles, 49] lists each tile's members by their index in `cells`, with len(cells) for
-        padding; `seats` is its inverse.
+        padding; `inverse_indices` is its inverse.
         """
         objects, rows, _, columns, _, _ = image.shape
         squares = image.reshape(objects, 4 * rows, _STRIDE, 4 * columns, 3 * _STRIDE)
@@ -130,7 +132,7 @@ class CellEncoder(nn.Module):
         tokens = self.embed(patches) + take(self.position, cells)
         maps = []
         for number, block in enumerate(self.blocks):
-            tokens = block(tokens, tiles, seats)
+            tokens = block(tokens, tiles, inverse_indices)
             if number in self.stage_ends:
                 maps.append(tokens)
         return maps

@@ -82,10 +82,10 @@ def _normed(norm: Any, tokens: Tensor) -> Tensor:
     return functional.layer_norm(tokens, norm.normalized_shape, norm.weight, norm.bias, norm.eps)
 
 
-def _pictures(tokens: Tensor, places: Tensor) -> Tensor:
+def _pictures(tokens: Tensor, token_indices: Tensor) -> Tensor:
     """Logits by token [N, tokens * 16] as maps [N, rows, 4, columns, 4]."""
-    pixels = tokens.reshape(-1, *places.shape, 2, 2, 2, 2).permute(0, 1, 3, 5, 2, 4, 6)
-    return pixels.reshape(-1, places.shape[0], 4, places.shape[1], 4)
+    pixels = tokens.reshape(-1, *token_indices.shape, 2, 2, 2, 2).permute(0, 1, 3, 5, 2, 4, 6)
+    return pixels.reshape(-1, token_indices.shape[0], 4, token_indices.shape[1], 4)
 
 
 def _plain(pictures: Tensor) -> Tensor:
@@ -101,7 +101,7 @@ def _take_from_each(tables: Tensor, index: Tensor) -> Tensor:
 
 class Sam2Network(nn.Module):
     """A token is 16x16 pixels. Its place is its number in the image's grid, row by row, after the
-    places of the earlier `sizes`. So `places` [rows, columns] selects one size's position codes.
+    token_indices of the earlier `sizes`. So `token_indices` [rows, columns] selects one size's position codes.
 
     Features are [objects, rows, columns, C]: `coarse` with 256 channels, and `middle` with 4 * 64
     and `fine` with 16 * 32, which hold a token's quarters and their quarters. A picture is
@@ -159,18 +159,20 @@ class Sam2Network(nn.Module):
         )
 
     def encode(
-        self, image: Tensor, cells: Tensor, tiles: Tensor, seats: Tensor, sources: Tensor
+        self, image: Tensor, cells: Tensor, tiles: Tensor, inverse_indices: Tensor, sources: Tensor
     ) -> tuple[Tensor, ...]:
         """The features. `sources` [rows, columns] puts the cells' tokens back in rows."""
-        maps = zip(self.neck, self.encoder(image, cells, tiles, seats), strict=True)
+        maps = zip(self.neck, self.encoder(image, cells, tiles, inverse_indices), strict=True)
         fine, middle, coarse, coarsest = (neck(tokens) for neck, tokens in maps)
         return tuple(
             take(x.reshape(x.shape[0], -1, x.shape[2] * x.shape[3] // 4), sources, 1)
             for x in (coarse + coarsest, middle, fine)
         )
 
-    def _rotate(self, tokens: Tensor, places: Tensor) -> Tensor:
-        return rotate(tokens.flatten(0, -2), places.flatten(), self.cos, self.sin).view_as(tokens)
+    def _rotate(self, tokens: Tensor, token_indices: Tensor) -> Tensor:
+        return rotate(tokens.flatten(0, -2), token_indices.flatten(), self.cos, self.sin).view_as(
+            tokens
+        )
 
     def _age_codes(self, pointer_ages: Tensor) -> Tensor:
         periods = 10000 ** (np.arange(WIDTH // 2) // 2 * 4 / WIDTH) * POINTER_SPAN
@@ -181,7 +183,7 @@ class Sam2Network(nn.Module):
         return torch.cat([of_frames, self.sam.temporal_positional_encoding_projection_layer(code)])
 
     def recall(
-        self, coarse: Tensor, places: Tensor, memory: Tensor, key_places: Tensor,
+        self, coarse: Tensor, token_indices: Tensor, memory: Tensor, key_indices: Tensor,
         key_ages: Tensor, pointer_ages: Tensor, spans: Tensor,
     ) -> Tensor:  # fmt: skip
         """Each object's `coarse` features, conditioned on its span of `memory` [keys, 64].
@@ -189,25 +191,25 @@ class Sam2Network(nn.Module):
         A key's age is 0 if its frame was prompted, or else 1 to 6. From 7 on it names an element of
         `pointer_ages`: a pointer is four keys.
         """
-        tokens = (coarse + take(self.image_position, places)).flatten(1, 2)
-        places = places.flatten().expand(tokens.shape[0], -1)
-        placed = memory + take(self.memory_position, key_places)
+        tokens = (coarse + take(self.image_position, token_indices)).flatten(1, 2)
+        token_indices = token_indices.flatten().expand(tokens.shape[0], -1)
+        placed = memory + take(self.memory_position, key_indices)
         placed = placed + take(self._age_codes(pointer_ages), key_ages)
         for layer in self.layers:
             normed = layer.norm1(tokens)
             query, key = (
-                self._rotate(x(normed), places) for x in (layer.self_query, layer.self_key)
+                self._rotate(x(normed), token_indices) for x in (layer.self_query, layer.self_key)
             )
             tokens = tokens + layer.self_out(attend_by_window(query, key, layer.self_value(normed)))
-            query = self._rotate(layer.query(layer.norm2(tokens)), places)
-            keys = self._rotate(layer.key(placed), key_places)
+            query = self._rotate(layer.query(layer.norm2(tokens)), token_indices)
+            keys = self._rotate(layer.key(placed), key_indices)
             seen = memory_attention(query[:, :, None], keys[:, None], memory[:, None], spans)
             tokens = tokens + layer.out(seen.flatten(2))
             tokens = tokens + layer.contract(layer.expand(layer.norm3(tokens)).relu())
         return self.sam.memory_attention.layer_norm(tokens).view_as(coarse)
 
     def _decode(
-        self, image: Tensor, middle: Tensor, fine: Tensor, places: Tensor,
+        self, image: Tensor, middle: Tensor, fine: Tensor, token_indices: Tensor,
         points: Tensor | None = None,
     ) -> tuple[Tensor, ...]:  # fmt: skip
         """For each object: its pixels' features [tokens * 16, 32], the four masks' filters over
@@ -220,7 +222,7 @@ class Sam2Network(nn.Module):
         prompts = torch.cat([*(x.weight for x in own), points]).expand(image.shape[0], 1, -1, -1)
         image, middle, fine = (x.flatten(1, 2) for x in (image, middle, fine))
         tokens, image = prompts, image[:, None]
-        position = take(self.decoder_position, places.flatten())[None, None]
+        position = take(self.decoder_position, token_indices.flatten())[None, None]
         transformer = decoder.transformer
         for layer in transformer.layers:
             tokens, image, _ = layer(tokens, image, prompts, position, None)
@@ -255,11 +257,11 @@ class Sam2Network(nn.Module):
         return self.sam.prompt_encoder.no_mask_embed.weight[0]
 
     def predict(
-        self, recalled: Tensor, middle: Tensor, fine: Tensor, places: Tensor
+        self, recalled: Tensor, middle: Tensor, fine: Tensor, token_indices: Tensor
     ) -> tuple[Tensor, ...]:
         """As `_choose`, with the logits as pictures, and the mask's area in each row and column."""
-        logits, *choice = self._choose(recalled + self._unprompted(), middle, fine, places)
-        logits = _pictures(logits, places)
+        logits, *choice = self._choose(recalled + self._unprompted(), middle, fine, token_indices)
+        logits = _pictures(logits, token_indices)
         mask = (logits > 0).float()
         return logits, *choice, mask.sum((3, 4)).int(), mask.sum((1, 2)).int()
 
@@ -284,16 +286,16 @@ class Sam2Network(nn.Module):
         return self.sam.prompt_encoder.mask_embed(logits).permute(0, 2, 3, 1)
 
     def reference(
-        self, coarse: Tensor, middle: Tensor, fine: Tensor, places: Tensor, mask: Tensor
+        self, coarse: Tensor, middle: Tensor, fine: Tensor, token_indices: Tensor, mask: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The memory, pointer and margin of a given mask, which must not be empty."""
         mask = _plain(mask.float())
         image = coarse + self._dense_prompt(self.sam.mask_downsample(mask))
-        _, pointer, _, margin = self._choose(image, middle, fine, places)
+        _, pointer, _, margin = self._choose(image, middle, fine, token_indices)
         return self._remember(coarse, mask), pointer, margin
 
     def click(
-        self, coarse: Tensor, middle: Tensor, fine: Tensor, places: Tensor, points: Tensor,
+        self, coarse: Tensor, middle: Tensor, fine: Tensor, token_indices: Tensor, points: Tensor,
         kinds: Tensor, hint: Tensor, use_hint: Tensor,
     ) -> tuple[Tensor, Tensor]:  # fmt: skip
         """Four candidate masks and their predicted IoUs.
@@ -307,5 +309,5 @@ class Sam2Network(nn.Module):
         dense = torch.where(use_hint > 0, self._dense_prompt(_plain(hint)), self._unprompted())
         image = coarse + self.sam.no_memory_embedding[0] + dense
         asked = placed + take(table, kinds)
-        pixels, filters, quality, *_ = self._decode(image, middle, fine, places, asked)
-        return _pictures(filters[0] @ pixels[0].T, places), quality[0]
+        pixels, filters, quality, *_ = self._decode(image, middle, fine, token_indices, asked)
+        return _pictures(filters[0] @ pixels[0].T, token_indices), quality[0]

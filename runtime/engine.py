@@ -9,7 +9,7 @@ from pathlib import Path
 from trt_vos.engines.manifest import Manifest
 from trt_vos.errors import InputError
 from trt_vos.runtime.backends.contract import Backend
-from trt_vos.runtime.workspace import Workspace
+from trt_vos.runtime.inference.workspace import Workspace
 
 _log = logging.getLogger(__name__)
 
@@ -72,7 +72,7 @@ class Engine:
 
         Give the video's height and width as `frame_size` to include the stages that depend on it.
         """
-        from trt_vos.runtime.pipeline import warm_up  # it imports this module
+        from trt_vos.runtime.inference.pipeline import warm_up  # it imports this module
 
         warm_up(self, frame_size)
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from trt_vos.errors import InputError
-from trt_vos.runtime.labels import UNCLASSED
-from trt_vos.runtime.masks import Masks
+from trt_vos.runtime.masks.frame_masks import Masks
+from trt_vos.runtime.masks.labels import UNCLASSED
+from trt_vos.runtime.masks.packed import Box, box_of
 from trt_vos.runtime.media.sources.contract import Frame
-from trt_vos.runtime.region import Box, box_of
 
 
 class ObjectResult:

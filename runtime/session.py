@@ -12,19 +12,19 @@ from typing import Self
 import numpy as np
 
 from trt_vos.errors import InputError, TrtVosError
-from trt_vos.runtime.annotations import Annotations, MarksByFrame, adding
-from trt_vos.runtime.core import Core
 from trt_vos.runtime.engine import EngineOrFolder, as_engine, check_takes_clicks
-from trt_vos.runtime.labels import Picture
-from trt_vos.runtime.marks import Mark, Marks, Prompt, in_order, marks_of
-from trt_vos.runtime.mask_store import MaskStore
-from trt_vos.runtime.masks import Masks
+from trt_vos.runtime.inference.core import Core
+from trt_vos.runtime.masks.frame_masks import Masks
+from trt_vos.runtime.masks.labels import Picture
 from trt_vos.runtime.media.sources.contract import Frame
 from trt_vos.runtime.media.sources.opening import Clip, open_source
+from trt_vos.runtime.prompts.prompt import Annotation, Annotations, Prompt, annotations_of, in_order
+from trt_vos.runtime.prompts.prompt_set import Annotations, AnnotationsByFrame, adding
+from trt_vos.runtime.propagation.mask_store import MaskStore
+from trt_vos.runtime.propagation.plan import Route
+from trt_vos.runtime.propagation.propagator import Tracked, Walker
+from trt_vos.runtime.propagation.snapshots import Snapshots
 from trt_vos.runtime.result import FrameResult
-from trt_vos.runtime.route import Route
-from trt_vos.runtime.snapshots import Snapshots
-from trt_vos.runtime.walker import Tracked, Walker
 from trt_vos.storage import scratch_folder
 
 _log = logging.getLogger(__name__)
@@ -78,7 +78,7 @@ class Session:
         if self._owned is None:
             raise TrtVosError("the session is closed")
 
-    def _route_of(self, marks: MarksByFrame) -> Route:
+    def _route_of(self, marks: AnnotationsByFrame) -> Route:
         return Route(marks, forward_only=self._forward_only)
 
     def _index(self, frame: int | str) -> int:
@@ -113,7 +113,7 @@ class Session:
         """A frame's masks. Frames on the way to it are tracked first, where they are outdated."""
         return self._result(self._route, self._frame(frame))
 
-    def _set(self, index: int, marks: Marks) -> None:
+    def _set(self, index: int, marks: Annotations) -> None:
         self._annotations.set(index, marks)
         self._route = self._route_of(self._annotations.by_frame)
 
@@ -131,7 +131,7 @@ class Session:
         there are corrections if their object is one of those. Bad input changes nothing.
         """
         shown, route = self._frame(frame), self._route
-        added = marks_of(self._source.size, mask, prompts, void=self._void)
+        added = annotations_of(self._source.size, mask, prompts, void=self._void)
         if not added:
             raise InputError("mark() needs a Prompt or a mask")
         if any(mark.has_clicks for mark in added):
@@ -156,7 +156,7 @@ class Session:
         if not any(x.id == object_id for xs in self._annotations.by_frame.values() for x in xs):
             raise InputError(f"object {object_id} is not marked on any frame")
         others = [x for x in self._annotations.on(index) if x.id != object_id]
-        self._set(index, in_order([*others, Mark(int(object_id), removes=True)]))
+        self._set(index, in_order([*others, Annotation(int(object_id), removes=True)]))
 
     def clear(self, frame: int | str, object_id: int | None = None) -> None:
         """Take back a frame's marks, or those of one object on it."""

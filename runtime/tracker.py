@@ -11,12 +11,12 @@ from typing import Any, Self
 import numpy as np
 
 from trt_vos.errors import InputError, TrtVosError, explaining_damage
-from trt_vos.runtime.core import Core, blank_state, check_fits
 from trt_vos.runtime.engine import EngineOrFolder, as_engine
-from trt_vos.runtime.labels import Picture, as_any_frame, as_frame
-from trt_vos.runtime.marks import Prompt, marks_of
-from trt_vos.runtime.masks import Masks
-from trt_vos.runtime.state_file import read_state, write_state
+from trt_vos.runtime.inference.core import Core, blank_state, check_fits
+from trt_vos.runtime.inference.state_file import read_state, write_state
+from trt_vos.runtime.masks.frame_masks import Masks
+from trt_vos.runtime.masks.labels import Picture, as_any_frame, as_frame
+from trt_vos.runtime.prompts.prompt import Prompt, annotations_of
 
 _log = logging.getLogger(__name__)
 
@@ -105,7 +105,7 @@ class Tracker:
         self._check_open()
         frame = as_any_frame(rgb)
         self._check_size(*frame.shape[:2])
-        marks = marks_of(frame.shape[:2], mask, prompts, void=self._void)
+        marks = annotations_of(frame.shape[:2], mask, prompts, void=self._void)
         for mark in marks:
             if not mark.starts and mark.id not in self.objects:
                 raise InputError(

@@ -5,20 +5,20 @@ from collections.abc import Generator, Mapping, Sequence
 from contextlib import ExitStack, closing
 
 from trt_vos.errors import InputError
-from trt_vos.runtime.annotations import MarksByFrame
-from trt_vos.runtime.core import Core
+from trt_vos.runtime.detection.search import EVERY, SearchOptions, known_classes
 from trt_vos.runtime.engine import Engine, EngineOrFolder, as_engine
-from trt_vos.runtime.labels import Picture
-from trt_vos.runtime.marks import Prompt, marks_of
-from trt_vos.runtime.mask_store import MaskStore
-from trt_vos.runtime.media.prompts.masks import read_mask
+from trt_vos.runtime.inference.core import Core
+from trt_vos.runtime.masks.labels import Picture
 from trt_vos.runtime.media.sources.contract import Source
 from trt_vos.runtime.media.sources.live import Live
 from trt_vos.runtime.media.sources.opening import Clip, open_source
+from trt_vos.runtime.prompts.mask_reader import read_mask
+from trt_vos.runtime.prompts.prompt import Prompt, annotations_of
+from trt_vos.runtime.prompts.prompt_set import AnnotationsByFrame
+from trt_vos.runtime.propagation.mask_store import MaskStore
+from trt_vos.runtime.propagation.plan import Route
+from trt_vos.runtime.propagation.propagator import Tracked, Walker
 from trt_vos.runtime.result import FrameResult
-from trt_vos.runtime.route import Route
-from trt_vos.runtime.search import EVERY, Search, known_classes
-from trt_vos.runtime.walker import Tracked, Walker
 from trt_vos.storage import scratch_folder
 
 _log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ def _in_order(walker: Walker, source: Source, route: Route) -> Tracked:
 
 
 def _results(
-    engine: Engine, source: Source, route: Route, search: Search | None
+    engine: Engine, source: Source, route: Route, search: SearchOptions | None
 ) -> Generator[FrameResult, None, None]:
     last, detector = -1, engine.manifest.detector
     classes = detector.classes if search and detector else ()
@@ -64,7 +64,7 @@ def _marks(
     mask: Picture | None,
     prompts: Sequence[Prompt] | Mapping[int, Sequence[Prompt]],
     void: bool,
-) -> MarksByFrame:
+) -> AnnotationsByFrame:
     by_frame = {frame: (), **prompts} if isinstance(prompts, Mapping) else {frame: prompts}
     marks = {}
     for index, given in by_frame.items():
@@ -72,7 +72,7 @@ def _marks(
             raise InputError(f"the video has no frame {index!r}; give a position from 0")
         labels = read_mask(mask, source, void=void) if index == frame else None
         given = [given] if isinstance(given, Prompt) else given
-        if found := marks_of(source.size, labels, given, void=void):
+        if found := annotations_of(source.size, labels, given, void=void):
             marks[index] = found
     return marks
 
@@ -101,7 +101,9 @@ def track(
     if not isinstance(detect_every, int) or detect_every < 1:
         raise InputError(f"detect_every must be a number of frames from 1, not {detect_every!r}")
     search = (
-        None if detect is None else Search(known_classes(loaded.manifest, detect), detect_every)
+        None
+        if detect is None
+        else SearchOptions(known_classes(loaded.manifest, detect), detect_every)
     )
     with ExitStack() as owned:
         source = owned.enter_context(closing(open_source(video, loaded.gpu)))

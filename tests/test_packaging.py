@@ -70,7 +70,7 @@ def test_the_studio_runs_from_the_wheel_outside_the_checkout(wheel, colours, fis
     with Server(
         "studio", fish / "clip.mp4", "--engine", colours, cwd=tmp_path, program=program
     ) as studio:
-        page = ROOT / "trt_vos/server/page"
+        page = ROOT / "trt_vos/studio/page"
         assert studio.send("GET", "/") == (200, (page / "index.html").read_bytes())
         for path in page.iterdir():
             assert studio.send("GET", f"/page/{path.name}") == (200, path.read_bytes())

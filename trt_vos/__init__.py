@@ -7,7 +7,7 @@ from trt_vos.errors import InputError, TrtVosError
 
 if TYPE_CHECKING:
     from trt_vos.runtime.engine import Engine
-    from trt_vos.runtime.marks import Prompt
+    from trt_vos.runtime.prompts.prompt import Prompt
     from trt_vos.runtime.result import FrameResult
     from trt_vos.runtime.session import Session
     from trt_vos.runtime.tracker import Tracker
@@ -28,7 +28,7 @@ __all__ = [
 _LAZY = {
     "Engine": "engine",
     "FrameResult": "result",
-    "Prompt": "marks",
+    "Prompt": "prompts.prompt",
     "Session": "session",
     "Tracker": "tracker",
     "track": "tracking",

@@ -32,7 +32,7 @@ _COMMANDS = {
 }
 _INTERRUPTED = 130
 # All the clicks that a frame can take. argparse's time grows as the square of their number.
-_MOST_ARGUMENTS = 33_000
+_MAX_ARGUMENTS = 33_000
 
 
 class _Parser(argparse.ArgumentParser):
@@ -63,7 +63,7 @@ def _parse(arguments: Sequence[str], chosen: str | None) -> argparse.Namespace:
             command.add_argument("--json", action="store_true", help="print the result as JSON")
             command.add_argument("--debug", action="store_true", help="show tracebacks and logs")
             command.set_defaults(run=module.run)
-    if len(arguments) > _MOST_ARGUMENTS:
+    if len(arguments) > _MAX_ARGUMENTS:
         raise InputError(
             f"{len(arguments)} arguments are too many; put prompts in a --prompts file"
         )

@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
 from trt_vos.errors import InputError
-from trt_vos.storage import draft_of, whole_file, write_text
+from trt_vos.storage import atomic_write, draft_of, write_text
 
 FORMAT = 1
 PRIVATE = ".trt-vos"  # the subfolder for all that is not a result
@@ -125,7 +125,7 @@ class OwnedFiles:
             self.check_free(name)
             self._note(name, zlib.crc32(content))
             path.parent.mkdir(parents=True, exist_ok=True)
-            with whole_file(path) as draft:
+            with atomic_write(path) as draft:
                 draft.write_bytes(content)
 
     def delete(self, is_unwanted: Callable[[str], bool]) -> None:

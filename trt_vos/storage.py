@@ -23,7 +23,7 @@ def draft_of(path: Path) -> Path:
 
 
 @contextmanager
-def whole_file(path: Path, *, durable: bool = False) -> Iterator[Path]:
+def atomic_write(path: Path, *, durable: bool = False) -> Iterator[Path]:
     """Yield a hidden path to write, and give it the name `path` if the block succeeds.
 
     `durable` also waits for the disk, so that the file survives a power cut.
@@ -40,7 +40,7 @@ def whole_file(path: Path, *, durable: bool = False) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
-    with whole_file(path) as draft:
+    with atomic_write(path) as draft:
         draft.write_text(text, encoding="utf-8")
 
 
@@ -80,18 +80,18 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def read_text(path: Path, most_bytes: int, code_pages: Sequence[str] = _CODE_PAGES) -> str:
+def read_text(path: Path, max_bytes: int, code_pages: Sequence[str] = _CODE_PAGES) -> str:
     """A file that a person saved, in Unicode or in one of Windows' code pages."""
     import chardet  # `make gpu-check` runs without it
 
     try:
         with path.open("rb") as file:
-            data = file.read(most_bytes + 1)
+            data = file.read(max_bytes + 1)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
-    if len(data) > most_bytes:
-        raise InputError(f"{path} is larger than the limit of {most_bytes >> 20} MB")
-    found = chardet.detect(data, max_bytes=most_bytes, include_encodings=[*_UNICODE, *code_pages])
+    if len(data) > max_bytes:
+        raise InputError(f"{path} is larger than the limit of {max_bytes >> 20} MB")
+    found = chardet.detect(data, max_bytes=max_bytes, include_encodings=[*_UNICODE, *code_pages])
     encoding = found["encoding"] or "utf-8"
     if not encoding.lower().startswith(("utf", "ascii")):
         _log.warning("%s is read as %s; if its names look wrong, save it as UTF-8", path, encoding)

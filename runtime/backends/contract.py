@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from trt_vos.engines.manifest import Stage
-from trt_vos.runtime.labels import GpuFrame
+from trt_vos.runtime.masks.labels import GpuFrame
 
 Arrays = dict[str, np.ndarray]
 

@@ -9,12 +9,12 @@ from filelock import FileLock
 
 from trt_vos.engines.manifest import Manifest
 from trt_vos.runtime.backends.contract import Backend
-from trt_vos.runtime.workspace import Workspace
+from trt_vos.runtime.inference.workspace import Workspace
 from trt_vos.storage import cache_folder, digest, write_text
 
 _log = logging.getLogger(__name__)
 _ROLES, _RUNS = ("encode", "propagate"), 4
-_LEAST_GAIN = 1.1  # bf16 needs more memory and longer to load, so a near tie goes to int8
+_MIN_GAIN = 1.1  # bf16 needs more memory and longer to load, so a near tie goes to int8
 
 
 def look_seconds(manifest: Manifest, backend: Backend) -> float:
@@ -46,5 +46,5 @@ def is_bf16_faster(
             _log.info(
                 "a crop takes %.0f ms in bf16 and %.0f ms in int8", 1e3 * in_bf16, 1e3 * in_int8
             )
-            write_text(path, "bf16" if in_bf16 * _LEAST_GAIN < in_int8 else "int8")
+            write_text(path, "bf16" if in_bf16 * _MIN_GAIN < in_int8 else "int8")
         return path.read_bytes() == b"bf16"

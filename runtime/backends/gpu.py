@@ -11,7 +11,7 @@ import numpy as np
 
 from trt_vos import cuda
 from trt_vos.runtime.backends.contract import Buffer
-from trt_vos.runtime.labels import GpuFrame, as_frame
+from trt_vos.runtime.masks.labels import GpuFrame, as_frame
 
 
 class GpuStopwatch:

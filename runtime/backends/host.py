@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trt_vos.runtime.backends.contract import Buffer
-from trt_vos.runtime.labels import GpuFrame, as_frame
+from trt_vos.runtime.masks.labels import GpuFrame, as_frame
 
 
 def array_of(buffer: Buffer) -> np.ndarray:

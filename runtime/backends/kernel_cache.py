@@ -6,7 +6,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from trt_vos.storage import cache_folder, whole_file
+from trt_vos.storage import atomic_write, cache_folder
 
 _log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class KernelCache:
             return
         try:
             # The workers of a batch compile the same kernels at the same time.
-            with FileLock(self._path.with_name("lock")), whole_file(self._path) as draft:
+            with FileLock(self._path.with_name("lock")), atomic_write(self._path) as draft:
                 draft.write_bytes(compiled)
         except OSError as error:
             self._stop_saving(error)

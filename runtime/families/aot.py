@@ -7,14 +7,14 @@ import numpy as np
 from trt_vos.engines.manifest import CHECKSUM, Memory, Network
 from trt_vos.errors import Damaged
 from trt_vos.runtime.backends.contract import Buffer
-from trt_vos.runtime.bank import Bank, Entry
-from trt_vos.runtime.codes import Codes
-from trt_vos.runtime.encoder import CropEncoder, FrameEncoder
 from trt_vos.runtime.families.contract import Parts, Prediction
-from trt_vos.runtime.grid import Rect
-from trt_vos.runtime.masks import Masks
-from trt_vos.runtime.state import GroupMemory
-from trt_vos.runtime.workspace import Workspace
+from trt_vos.runtime.inference.bank import Bank, Entry
+from trt_vos.runtime.inference.encoder import CropEncoder, FrameEncoder
+from trt_vos.runtime.inference.grid import Rect
+from trt_vos.runtime.inference.label_remap import LabelRemap
+from trt_vos.runtime.inference.state import GroupMemory
+from trt_vos.runtime.inference.workspace import Workspace
+from trt_vos.runtime.masks.frame_masks import Masks
 
 _SLOTS = range(1, 11)
 
@@ -140,7 +140,7 @@ class AotFamily:
         return False
 
     def _remember(self, frame: int, masks: Masks, prompted: bool) -> None:
-        codes, labels = Codes(self.ids), self._parts.labels
+        codes, labels = LabelRemap(self.ids), self._parts.labels
         if labels.holds is not masks:
             self._parts.frame.sized.device.upload(labels.buffer, codes.encoded(masks.labels))
         labels.holds = None

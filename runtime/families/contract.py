@@ -8,12 +8,12 @@ import numpy as np
 
 from trt_vos.engines.manifest import Memory, Network
 from trt_vos.runtime.backends.contract import Buffer, Device
-from trt_vos.runtime.encoder import CropEncoder, CurrentFrame, Shared
-from trt_vos.runtime.grid import Rect
-from trt_vos.runtime.masks import Masks
-from trt_vos.runtime.prompter import Recalled
-from trt_vos.runtime.state import GroupMemory, ObjectMemory
-from trt_vos.runtime.workspace import Workspace
+from trt_vos.runtime.inference.encoder import CropEncoder, CurrentFrame, Shared
+from trt_vos.runtime.inference.grid import Rect
+from trt_vos.runtime.inference.prompter import TrackedFeatures
+from trt_vos.runtime.inference.state import GroupMemory, ObjectMemory
+from trt_vos.runtime.inference.workspace import Workspace
+from trt_vos.runtime.masks.frame_masks import Masks
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Parts:
     network: Network
     memory: Memory
     frame: CurrentFrame
-    labels: Shared  # at the video's size, in `Codes`
+    labels: Shared  # at the video's size, in `LabelRemap`
     batch: int  # how many objects may share a call
 
 
@@ -74,7 +74,9 @@ class Family(Protocol):
     def prompt(self, frame: int, masks: Masks) -> None:
         """Remember a frame on which old or new objects were marked. An absent one has no pixel."""
 
-    def recalled(self, frame: int, object_id: int, click: tuple[int, int]) -> Recalled | None:
+    def recalled(
+        self, frame: int, object_id: int, click: tuple[int, int]
+    ) -> TrackedFeatures | None:
         """What tracking knows of an object, if a click on this row and column can build on it."""
 
     def remove(self, object_id: int) -> None: ...

@@ -7,20 +7,20 @@ import numpy as np
 
 from trt_vos.engines.manifest import Memory, Network
 from trt_vos.errors import Damaged
-from trt_vos.runtime.appearance import Appearance, histogram
 from trt_vos.runtime.backends.contract import Buffer
-from trt_vos.runtime.crops import Crop, Looks, Seen
-from trt_vos.runtime.encoder import CropEncoder
 from trt_vos.runtime.families.contract import Parts, Prediction
-from trt_vos.runtime.families.sam2_looks import Later, Looker
+from trt_vos.runtime.families.sam2_looks import Looker, PendingObservation
 from trt_vos.runtime.families.sam2_track import Track
-from trt_vos.runtime.grid import Rect
-from trt_vos.runtime.masks import Masks
-from trt_vos.runtime.mattes import coverage, upsample
-from trt_vos.runtime.prompter import Recalled
-from trt_vos.runtime.sam2_stages import Sam2Stages
-from trt_vos.runtime.state import ObjectMemory
-from trt_vos.runtime.workspace import Workspace
+from trt_vos.runtime.inference.appearance import Appearance, histogram
+from trt_vos.runtime.inference.crops import Crop, Looks, Observation
+from trt_vos.runtime.inference.encoder import CropEncoder
+from trt_vos.runtime.inference.grid import Rect
+from trt_vos.runtime.inference.prompter import TrackedFeatures
+from trt_vos.runtime.inference.sam2_stages import Sam2Stages
+from trt_vos.runtime.inference.state import ObjectMemory
+from trt_vos.runtime.inference.workspace import Workspace
+from trt_vos.runtime.masks.frame_masks import Masks
+from trt_vos.runtime.masks.logits import coverage, upsample
 
 _ABSENT = np.array(-1024.0)  # the model's logit for an object that does not show
 _COLOURS_EVERY = 8  # frames from one note of an object's colours to the next
@@ -44,7 +44,7 @@ class Sam2Family:
         self._spare: list[Track] = []
         # Of the frame at hand:
         self._looks: dict[Track, Looks] = {}
-        self._queued: dict[Track, Later] = {}
+        self._queued: dict[Track, PendingObservation] = {}
         self._prediction_name = object()
 
     @staticmethod
@@ -79,13 +79,13 @@ class Sam2Family:
 
     def propagate(self, frame: int) -> list[Prediction]:
         tracks, self._prediction_name = self._tracks.values(), object()
-        self._looks = {track: self._cropper.looks(track.sighting, frame) for track in tracks}
+        self._looks = {track: self._cropper.looks(track.last_box, frame) for track in tracks}
         self._queued = self._looker.look(frame, {x: next(self._looks[x]) for x in tracks})
         return [track.prediction for track in tracks]
 
-    def _unless_stranger(self, track: Track, seen: Seen) -> Seen:
+    def _unless_stranger(self, track: Track, seen: Observation) -> Observation:
         """The last look, without its box if what returns there has other colours."""
-        if not (seen.box and track.sighting and track.sighting.is_return(seen.box)):
+        if not (seen.box and track.last_box and track.last_box.is_return(seen.box)):
             return seen
         assert track.appearance is not None
         rect, logits = seen.crop.rect, self._parts.device.read(track.prediction.logits)[0, 0]
@@ -115,7 +115,7 @@ class Sam2Family:
             if object_id in masks.marked:
                 continue
             track.store(frame)
-            last, known = track.sighting, track.appearance
+            last, known = track.last_box, track.appearance
             if last and known and not (last.lost or last.is_glimpse or frame % _COLOURS_EVERY):
                 recent = self._colours(masks.mask(object_id), last.box)
                 track.appearance = replace(known, recent=recent)
@@ -128,7 +128,7 @@ class Sam2Family:
         call.upload(mask=_network_mask(mask, crop))
         call.run()
         track.store_prompted(frame, call["memory"], call["pointer"], crop.size, box)
-        if track.sighting:
+        if track.last_box:
             track.appearance = Appearance(colours := self._colours(mask, box), colours)
 
     def _prompt_absent(self, frame: int, track: Track) -> None:
@@ -151,7 +151,9 @@ class Sam2Family:
             elif object_id in self._tracks:
                 self._prompt_absent(frame, self._tracks[object_id])
 
-    def recalled(self, frame: int, object_id: int, click: tuple[int, int]) -> Recalled | None:
+    def recalled(
+        self, frame: int, object_id: int, click: tuple[int, int]
+    ) -> TrackedFeatures | None:
         """All clicks near an object share one crop. Its memory says nothing of a far one."""
         track = self._tracks[object_id]
         if track.seen is None or track.seen.box is None:
@@ -163,7 +165,7 @@ class Sam2Family:
         name = self._prediction_name, object_id, crop
         if call.holds != name:
             self._looker.propagate(frame, {track: crop}).holds = name
-        return Recalled(crop, call["conditioned"], call["logits"])
+        return TrackedFeatures(crop, call["conditioned"], call["logits"])
 
     def remove(self, object_id: int) -> None:
         self._spare.append(self._tracks.pop(object_id))

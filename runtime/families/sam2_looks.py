@@ -7,30 +7,30 @@ from functools import partial
 import numpy as np
 
 from trt_vos.runtime.backends.contract import Buffer
-from trt_vos.runtime.crops import Crop, Seen
-from trt_vos.runtime.encoder import CropEncoder
 from trt_vos.runtime.families.contract import Parts
 from trt_vos.runtime.families.sam2_track import Remembered, Track
-from trt_vos.runtime.grid import first_place, token_places
-from trt_vos.runtime.sam2_stages import KEYS_OF_A_POINTER, Size
-from trt_vos.runtime.workspace import Call
+from trt_vos.runtime.inference.crops import Crop, Observation
+from trt_vos.runtime.inference.encoder import CropEncoder
+from trt_vos.runtime.inference.grid import first_token_index, token_indices_of
+from trt_vos.runtime.inference.sam2_stages import KEYS_OF_A_POINTER, Size
+from trt_vos.runtime.inference.workspace import Call
 
 FRAME_AGES = 7  # a key's age from here on names a pointer; see `Sam2Network.recall`
-Later = Callable[[], Seen]  # to be called straight after the next wait
+PendingObservation = Callable[[], Observation]  # to be called straight after the next wait
 
 
-def _nearest_places(frame: Remembered, places: np.ndarray) -> np.ndarray:
-    """The places of a remembered frame's tokens, on a grid that may be of another size."""
+def _nearest_indices(frame: Remembered, token_indices: np.ndarray) -> np.ndarray:
+    """The token_indices of a remembered frame's tokens, on a grid that may be of another size."""
     y, x = (
         ((np.arange(own)[span] + 0.5) * side / own).astype(int)
-        for span, own, side in zip(frame.rect.slices, frame.grid, places.shape, strict=True)
+        for span, own, side in zip(frame.rect.slices, frame.grid, token_indices.shape, strict=True)
     )
-    return places[y[:, None], x].ravel()
+    return token_indices[y[:, None], x].ravel()
 
 
-def _seen(crop: Crop, results: Mapping[str, np.ndarray], number: int) -> Seen:
+def _seen(crop: Crop, results: Mapping[str, np.ndarray], number: int) -> Observation:
     rows, columns = (results[name][number].ravel() for name in ("row_areas", "column_areas"))
-    return Seen.of(crop, rows, columns, float(results["scores"][number, 1]))
+    return Observation.of(crop, rows, columns, float(results["scores"][number, 1]))
 
 
 class Looker:
@@ -41,26 +41,29 @@ class Looker:
     def _load_banks(self, call: Call, size: Size, frame: int, tracks: Sequence[Track]) -> int:
         """Put the objects' keys one after another in a call's inputs, and return their number."""
         network, memory = self._parts.network, call["memory"]
-        places, room = token_places(network, size), self._stages.room(size, self._parts.memory)
+        token_indices, room = (
+            token_indices_of(network, size),
+            self._stages.room(size, self._parts.memory),
+        )
         tables = {
             name: np.zeros(call[name].shape, np.int32)
-            for name in ("key_places", "key_ages", "pointer_ages", "spans")
+            for name in ("key_indices", "key_ages", "pointer_ages", "spans")
         }
         end = 0
 
-        def add(keys: Buffer, places: np.ndarray | int, ages: np.ndarray | int) -> None:
+        def add(keys: Buffer, token_indices: np.ndarray | int, ages: np.ndarray | int) -> None:
             nonlocal end
             start, end = end, end + keys.shape[0]
             self._device.copy(memory.rows(start, end - start), keys)
-            tables["key_places"][start:end], tables["key_ages"][start:end] = places, ages
+            tables["key_indices"][start:end], tables["key_ages"][start:end] = token_indices, ages
 
         for number, track in enumerate(tracks):
             first, count = end, len(track.pointers)
             for remembered in track.fitting(room):
-                add(remembered.keys, _nearest_places(remembered, places), remembered.age)
+                add(remembered.keys, _nearest_indices(remembered, token_indices), remembered.age)
             ages = np.arange(count).repeat(KEYS_OF_A_POINTER) + number * self._stages.pointers
             keys = track.pointers.buffers["pointer"].viewed((len(ages), memory.shape[1]))
-            add(keys, first_place(network, None), FRAME_AGES + ages)
+            add(keys, first_token_index(network, None), FRAME_AGES + ages)
             tables["pointer_ages"][number, :count] = track.pointer_ages(frame)
             tables["spans"][number] = first, end
         call.upload(**tables)
@@ -89,9 +92,9 @@ class Looker:
                 yield waiting.pop(crop.size)
         yield from ({track: crop} for rest in waiting.values() for track, crop in rest.items())
 
-    def look(self, frame: int, crops: Mapping[Track, Crop]) -> dict[Track, Later]:
+    def look(self, frame: int, crops: Mapping[Track, Crop]) -> dict[Track, PendingObservation]:
         """Queue one look for each object. Its track gets the logits, the pointer and the memory."""
-        later: dict[Track, Later] = {}
+        later: dict[Track, PendingObservation] = {}
         for batch in self._batches(crops):
             call, size = self.propagate(frame, batch), next(iter(batch.values())).size
             results = {x: call.download(x) for x in ("scores", "row_areas", "column_areas")}

@@ -6,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from trt_vos.errors import Damaged
-from trt_vos.runtime.appearance import Appearance
 from trt_vos.runtime.backends.contract import Buffer
-from trt_vos.runtime.bank import Bank, Entry
-from trt_vos.runtime.crops import Seen, Sighting
 from trt_vos.runtime.families.contract import Parts, Prediction
-from trt_vos.runtime.grid import Grid, Rect, grid_of
-from trt_vos.runtime.sam2_stages import Sam2Stages
-from trt_vos.runtime.state import ObjectMemory
-from trt_vos.runtime.workspace import dtype_on
+from trt_vos.runtime.inference.appearance import Appearance
+from trt_vos.runtime.inference.bank import Bank, Entry
+from trt_vos.runtime.inference.crops import LastBox, Observation
+from trt_vos.runtime.inference.grid import Grid, Rect, grid_of
+from trt_vos.runtime.inference.sam2_stages import Sam2Stages
+from trt_vos.runtime.inference.state import ObjectMemory
+from trt_vos.runtime.inference.workspace import dtype_on
 
 
 class Remembered(NamedTuple):
@@ -41,7 +41,7 @@ class Track:
         )
         outputs = network.stages["reference"].outputs
         dtype = dtype_on(parts.workspace.backend, outputs["memory"])
-        slot = stages.most_tokens, int(outputs["memory"].shape[-1])
+        slot = stages.max_tokens, int(outputs["memory"].shape[-1])
         width = int(outputs["pointer"].shape[-1])
         prompted = memory.prompted_frames
         self._keeps_several_prompts = prompted > 1
@@ -49,13 +49,13 @@ class Track:
         self.frames = Bank(device, frames, prompted, memory.recent_frames)
         pointers = {"pointer": device.allocate((stages.pointers, width), dtype)}
         self.pointers = Bank(device, pointers, prompted, stages.pointers - prompted)
-        self.sighting: Sighting | None = None  # None on whole frames
+        self.last_box: LastBox | None = None  # None on whole frames
         self.appearance: Appearance | None = None  # likewise
         # Of the latest look, which joins the banks only when its frame is committed:
-        self.logits = device.allocate((16 * stages.most_tokens,), np.dtype(np.float32))
+        self.logits = device.allocate((16 * stages.max_tokens,), np.dtype(np.float32))
         self.pointer, self.memory = device.allocate((1, width), dtype), device.allocate(slot, dtype)
         self.prediction = Prediction(self.logits, [0], Rect.whole(self._frame_size))
-        self.seen: Seen | None = None
+        self.seen: Observation | None = None
 
     def pointer_ages(self, frame: int) -> np.ndarray:
         ages = np.array([frame - entry.frame for entry in self.pointers.entries], int)
@@ -80,7 +80,7 @@ class Track:
         """The frames that fit in so many keys. All do, unless the object's crop has shrunk."""
         frames, prompted = self.remembered(), self.frames.oldest_first(True)
         recent = self.frames.oldest_first(False)[::-1]
-        if self.sighting and self.sighting.lost and self.sighting.is_glimpse:
+        if self.last_box and self.last_box.lost and self.last_box.is_glimpse:
             recent = recent[1:]  # a sliver helps to follow the object, but not to recognise it
         kept = []
         for slot in [*prompted[:1], *recent[:1], *prompted[:0:-1], *recent[1:]]:
@@ -100,11 +100,11 @@ class Track:
     def store(self, frame: int) -> None:
         """Remember the latest look."""
         assert self.seen is not None
-        was_glimpse = self.sighting is not None and self.sighting.is_glimpse
-        if self.sighting:
-            self.sighting = self.sighting.followed_by(self.seen)
+        was_glimpse = self.last_box is not None and self.last_box.is_glimpse
+        if self.last_box:
+            self.last_box = self.last_box.followed_by(self.seen)
             # The memory keeps the last frames on which the object showed, to recognise it by.
-            if self.sighting.lost:
+            if self.last_box.lost:
                 return
         # The previous frame is always in memory, but stays there only if it falls on the gap and
         # shows most of the object. A memory of slivers would match strangers, and miss the object.
@@ -126,37 +126,37 @@ class Track:
         self._forget_recent()
         self._store(Entry(frame, True), memory, size)
         self.pointers.store(Entry(frame, True), {"pointer": pointer})
-        self.sighting = Sighting.first(box) if self._has_crops else None
+        self.last_box = LastBox.first(box) if self._has_crops else None
 
     def store_absent(self, frame: int, memory: Buffer, size: tuple[int, int]) -> None:
         self._forget_recent()
         # It must not take the place of the only frame that shows the object.
         self._store(Entry(frame, self._keeps_several_prompts), memory, size)
-        self.sighting = self.sighting and self.sighting.missed()
+        self.last_box = self.last_box and self.last_box.missed()
 
     def clear(self) -> None:
         self.frames.clear()
         self.pointers.clear()
-        self.sighting = self.appearance = self.seen = None
+        self.last_box = self.appearance = self.seen = None
 
     def describe(self, object_id: int) -> ObjectMemory:
         return ObjectMemory(
             object_id,
             self.frames.describe(),
             self.pointers.describe(),
-            self.sighting,
+            self.last_box,
             self.appearance,
         )
 
     def restore(self, state: ObjectMemory, frames: int) -> None:
         self.frames.restore(state.frames, frames)
         self.pointers.restore(state.pointers, frames)
-        self.sighting = state.last_seen if self._has_crops else None
+        self.last_box = state.last_seen if self._has_crops else None
         self.appearance = state.appearance if self._has_crops else None
         rects = [entry.covers for entry in self.frames.entries]
         if self._has_crops:
             is_sound = all(x in [[0, 0, *grid] for grid in self._grids] for x in rects)
-            is_sound &= self.sighting is not None and self.sighting.fits(self._frame_size)
+            is_sound &= self.last_box is not None and self.last_box.fits(self._frame_size)
             is_sound &= self.appearance is not None and self.appearance.is_sound
         else:
             is_sound = all(len(x) == 4 and Rect(*x).is_within(self._grids[0]) for x in rects if x)

@@ -6,8 +6,8 @@ from trt_vos.engines.manifest import Network
 from trt_vos.runtime.families.aot import AotFamily
 from trt_vos.runtime.families.contract import Family
 from trt_vos.runtime.families.sam2 import Sam2Family
-from trt_vos.runtime.merging import CropMerger, GroupMerger, Merger
-from trt_vos.runtime.workspace import Workspace
+from trt_vos.runtime.inference.merging import CropMerger, GroupMerger, Merger
+from trt_vos.runtime.inference.workspace import Workspace
 
 FAMILIES: dict[str, type[Family]] = {"aot": AotFamily, "sam2": Sam2Family}
 MERGERS: dict[str, Callable[[Workspace, Network, tuple[int, int]], Merger]] = {

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import av
 import numpy as np
 
-from trt_vos.runtime.labels import check_size
+from trt_vos.runtime.masks.labels import check_size
 from trt_vos.runtime.media.images import FFMPEG_SUFFIXES, naming_faults
 from trt_vos.runtime.media.turning import upright
 

@@ -14,8 +14,8 @@ from natsort import natsorted, ns
 from PIL import Image, ImageOps
 
 from trt_vos.errors import InputError
-from trt_vos.runtime.labels import check_size, compact
-from trt_vos.storage import whole_file
+from trt_vos.runtime.masks.labels import check_size, compact
+from trt_vos.storage import atomic_write
 
 FIRST_SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".tif", ".tiff", ".webp", ".gif"}
 FIRST_SUFFIXES |= {".avif", ".ppm", ".pgm", ".tga"}  # those that the first release read
@@ -119,5 +119,5 @@ def read_labels(path: Path, size: tuple[int, ...]) -> np.ndarray:
 
 
 def write_labels(path: Path, labels: np.ndarray) -> None:
-    with whole_file(path) as draft:
+    with atomic_write(path) as draft:
         draft.write_bytes(as_png(label_image(labels)))

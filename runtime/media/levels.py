@@ -11,7 +11,7 @@ _log = logging.getLogger(__name__)
 Levels = tuple[float, float]  # black and white
 SAMPLED_FRAMES = 8
 _SCALES = (1, 2**8, 2**10, 2**12, 2**14, 2**16)  # floats, and the depths of sensors
-_LEAST_SHARE = 0.25  # of a scale, for values to be read on it
+_MIN_SHARE = 0.25  # of a scale, for values to be read on it
 _OUTLIERS = 0.1  # percent at each end, such as dead pixels
 _SAMPLED_SIDE = 256
 
@@ -41,7 +41,7 @@ def levels_of(samples: Iterable[Deep], name: object, scales: Sequence[int] = _SC
     about += " after sRGB's curve" * is_linear
     for scale in scales:
         fits = -0.05 * scale <= low and high <= 1.05 * scale
-        if fits and (low == high or high - low >= _LEAST_SHARE * scale):
+        if fits and (low == high or high - low >= _MIN_SHARE * scale):
             level = logging.INFO if scale in (1, scales[-1]) else logging.WARNING
             _log.log(level, "%s, and are read on a scale of 0 to %d", about, max(1, scale - 1))
             return 0, scale

@@ -26,8 +26,8 @@ from trt_vos.export.tracing import trace
 from trt_vos.model.attention import attend
 from trt_vos.runtime.backends.gpu import GpuDevice
 from trt_vos.runtime.backends.host import HostDevice
-from trt_vos.runtime.bank import Bank
 from trt_vos.runtime.families.sam2_track import Track
+from trt_vos.runtime.inference.bank import Bank
 from trt_vos.runtime.media.images import write_labels
 
 

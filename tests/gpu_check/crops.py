@@ -10,9 +10,9 @@ import torch
 from torch.nn.functional import interpolate
 
 from standins.torch_crops import TorchCrops
-from trt_vos.runtime.core import Core
 from trt_vos.runtime.engine import Engine
-from trt_vos.runtime.marks import marks_of
+from trt_vos.runtime.inference.core import Core
+from trt_vos.runtime.prompts.prompt import annotations_of
 
 _SIZE, _FRAMES = (1080, 1920), 6
 _COLOURS = np.uint8([(125, 125, 125), *list(product((20, 230), repeat=3))[1:-1]])
@@ -45,12 +45,12 @@ def _tracked(backend, truth):
         for index, labels in enumerate(truth):
             rgb, began = _COLOURS[labels], time.perf_counter()
             core.predict(rgb)
-            results.append(core.commit(() if index else marks_of(_SIZE, labels, ())))
+            results.append(core.commit(() if index else annotations_of(_SIZE, labels, ())))
             times.append(time.perf_counter() - began)
     return results, times
 
 
-def _least_iou(found, expected):
+def _min_iou(found, expected):
     pairs = ((x == n, y == n) for x, y in zip(found, expected, strict=True) for n in range(1, 7))
     return min((x & y).sum() / (x | y).sum() for x, y in pairs if (x | y).any())
 
@@ -59,7 +59,7 @@ def against_the_cpu(on_gpu=True):
     truth = [_labels(index) for index in range(_FRAMES)]
     (found, times), (expected, _) = (_tracked(TorchCrops(x), truth) for x in (on_gpu, False))
     labels = [x.labels for x in found]
-    with_cpu, with_truth = (_least_iou(labels, x) for x in ([y.labels for y in expected], truth))
+    with_cpu, with_truth = (_min_iou(labels, x) for x in ([y.labels for y in expected], truth))
     scores = [[list(x.confidence.values()) for x in side] for side in (found, expected)]
     yield {
         "case": "six objects at 1080p",

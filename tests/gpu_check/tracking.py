@@ -20,9 +20,9 @@ from trt_vos.checks.watching import Watched
 from trt_vos.engines.manifest import Memory
 from trt_vos.model import checkpoints
 from trt_vos.plugins.geometry import LOCAL_OPS
-from trt_vos.runtime.core import Core
 from trt_vos.runtime.engine import Engine
-from trt_vos.runtime.marks import marks_of
+from trt_vos.runtime.inference.core import Core
+from trt_vos.runtime.prompts.prompt import annotations_of
 
 _TIMED = ("swinb-aotv3", "r50-deaotl")
 _WARM_UP, _FRAMES = 45, 60  # with the published gap of 5, the bank wraps on frame 40
@@ -63,7 +63,7 @@ def published_outputs():
 
 def _step(core, rgb, mask):
     core.predict(rgb)
-    return core.commit(marks_of(core.size, mask, ())).labels
+    return core.commit(annotations_of(core.size, mask, ())).labels
 
 
 def _careful_run(backend, frames, mask):

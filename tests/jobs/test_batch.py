@@ -12,9 +12,9 @@ from PIL import Image
 
 from support.running import COMMAND, drawn, masks_in
 from trt_vos import InputError, scene
-from trt_vos.jobs import clips
-from trt_vos.jobs.record import read_record
+from trt_vos.jobs.batch import clips
 from trt_vos.jobs.request import Request
+from trt_vos.results.record import read_record
 from trt_vos.runtime.media.images import write_labels
 
 TEMPLATE = Request("", Path("out"))

@@ -11,7 +11,7 @@ from support import squares
 from support.running import iou, masks_in, result_in
 from trt_vos import InputError, Prompt, Tracker, track
 from trt_vos.jobs import infer as job
-from trt_vos.runtime.detector import Detection
+from trt_vos.runtime.detection.detector import Detection
 
 
 @pytest.fixture
@@ -61,7 +61,7 @@ def test_those_that_enter_are_added_and_none_is_doubled(infer, cli):
 def test_a_second_box_on_a_tracked_object_adds_nothing(detecting, monkeypatch):
     boxes = [(40, 30, 70, 60), (42, 32, 56, 46), (20, 10, 90, 80)]
     found = [Detection(x, 0.95, box) for x in ("person", "dog") for box in boxes]
-    monkeypatch.setattr("trt_vos.runtime.core.Core.detect", lambda *_: found)
+    monkeypatch.setattr("trt_vos.runtime.inference.core.Core.detect", lambda *_: found)
     results = track(squares.street(3), detecting, detect="person,dog", detect_every=1)
     assert [list(x.objects) for x in results] == [[1]] * 3
 
@@ -122,7 +122,7 @@ def test_a_preview_shows_what_would_be_found(infer, cli):
 
 
 def test_ids_go_past_255(detecting, cli, monkeypatch):
-    monkeypatch.setattr("trt_vos.runtime.scout._RETIRED_AFTER", 1)
+    monkeypatch.setattr("trt_vos.runtime.detection.association._RETIRED_AFTER", 1)
     pairs = [(RED, GREEN), (BLUE, YELLOW)] * 66
     squares.save("crowd", [squares.frame((a, 8, 8, 30), (b, 70, 50, 30)) for a, b in pairs])
     flags = ("--detect", "person,dog,traffic light", "--detect-every", 1, "--coco")

@@ -15,9 +15,9 @@ from pycocotools.coco import COCO
 
 from support import squares, videos
 from support.running import masks_in
-from trt_vos.runtime import rle
-from trt_vos.runtime.media.deliverables.outlines import outline
-from trt_vos.runtime.media.prompts.shapes import filled
+from trt_vos.runtime.masks import rle
+from trt_vos.runtime.media.writers.outlines import outline
+from trt_vos.runtime.prompts.shapes import filled
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 CLASSES = {1: "person", 2: "dog", 3: "person"}

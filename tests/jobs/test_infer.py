@@ -25,12 +25,12 @@ from support.running import (
     result_in,
 )
 from trt_vos.jobs.ledger import Ledger
-from trt_vos.runtime.doubts import CutFinder
-from trt_vos.runtime.labels import ids_in
-from trt_vos.runtime.masks import Masks
+from trt_vos.runtime.masks.frame_masks import Masks
+from trt_vos.runtime.masks.labels import ids_in
 from trt_vos.runtime.media.images import PALETTE, write_labels
 from trt_vos.runtime.media.sources.opening import open_source
-from trt_vos.runtime.route import Route
+from trt_vos.runtime.propagation.plan import Route
+from trt_vos.runtime.propagation.shots import CutFinder
 
 FRAMES, TRUTH = drawn(6)
 

@@ -13,8 +13,8 @@ from PIL import Image
 
 from support import squares, videos
 from support.running import iou, masks_in
-from trt_vos.runtime import rle
-from trt_vos.runtime.media.prompts.shapes import RunLengths
+from trt_vos.runtime.masks import rle
+from trt_vos.runtime.prompts.shapes import RunLengths
 
 PERSON = [[40, 30], [70, 30], [70, 60], [40, 60]]
 PERSON_MASK = np.zeros(squares.SIZE, bool)

@@ -13,8 +13,8 @@ from support import ordinary_files, squares, videos
 from support.ordinary_files import CASES
 from support.running import COMMAND, files_in, iou, masks_in
 from trt_vos.jobs import inputs
-from trt_vos.runtime.core import Core
-from trt_vos.runtime.labels import areas
+from trt_vos.runtime.inference.core import Core
+from trt_vos.runtime.masks.labels import areas
 from trt_vos.runtime.media.sources.reading import FIRST_READING
 
 DISC = np.asarray(ordinary_files._mask()) > 0

@@ -15,8 +15,8 @@ from support.running import box_of, centre_of, drawn, files_in, masks_in, result
 from trt_vos import Engine, InputError, scene
 from trt_vos.jobs.infer import Run
 from trt_vos.jobs.request import Request
-from trt_vos.runtime import snapshots
-from trt_vos.runtime.media.sinks.layout import Products
+from trt_vos.runtime.media.writers.layout import OutputOptions
+from trt_vos.runtime.propagation import snapshots
 
 FRAMES, TRUTH = drawn(edits.LENGTH)
 FIRST = {"frame": 14, "id": 1, "box": box_of(TRUTH[14] == 1)}
@@ -41,7 +41,7 @@ def infer(colours, long_fish):
 )
 def test_any_edits_undos_stops_and_updates_end_as_a_fresh_run(seed, colours, long_fish, tmp_path):
     chance, engine = random.Random(seed), Engine(colours)
-    products = Products(chance.random() < 0.5, chance.choice(["soft", "hard"]), coco=True)
+    products = OutputOptions(chance.random() < 0.5, chance.choice(["soft", "hard"]), coco=True)
     fixed = {"products": products, "forward_only": seed % 5 == 4, "snapshots": chance.randrange(4)}
 
     def run(out, prompts, end, frames=None):
@@ -108,11 +108,11 @@ def test_a_late_correction_of_a_long_clip_tracks_under_a_tenth_again(colours, cl
     assert cli.json(*infer)["tracked"] == 2000
     write({"mask": "first.png"}, click(1920))
     assert 80 <= cli.json(*infer, "--update")["tracked"] < 200
-    assert len(list(Path("clip-vos/.trt-vos/snapshots").iterdir())) == snapshots.MOST_FILES
+    assert len(list(Path("clip-vos/.trt-vos/snapshots").iterdir())) == snapshots.MAX_FILES
 
 
 def test_snapshots_stay_within_their_bytes(infer, cli, monkeypatch):
-    monkeypatch.setattr(snapshots, "MOST_BYTES", 40_000)
+    monkeypatch.setattr(snapshots, "MAX_BYTES", 40_000)
     write(FIRST)
     cli(*infer)
     assert 0 < sum(map(len, files_in("clip-vos/.trt-vos/snapshots").values())) <= 40_000

@@ -56,8 +56,10 @@ def test_another_detector_exports_with_its_own_classes_and_input(kind, tmp_path,
     found = cpu_function(str(graph))({"image": image.numpy()})
     with torch.no_grad():
         expected = model(2 * image - 1)
-    chances = expected.logits.softmax(2)[..., :2] if kind is yolos else expected.logits.sigmoid()
-    np.testing.assert_allclose(found["chances"], chances[0], atol=1e-4)
+    probabilities = (
+        expected.logits.softmax(2)[..., :2] if kind is yolos else expected.logits.sigmoid()
+    )
+    np.testing.assert_allclose(found["probabilities"], probabilities[0], atol=1e-4)
     np.testing.assert_allclose(found["boxes"], expected.pred_boxes[0], atol=1e-4)
 
 
@@ -83,8 +85,8 @@ def test_with_no_network_a_build_goes_on_without_the_default_detector(sam2, cli,
 
 
 def test_validation_holds_sure_boxes_still_and_lets_unsure_ones_move():
-    expected = {"chances": np.zeros((9, 2)), "boxes": np.full((9, 4), 0.5)}
-    expected["chances"][0, 1] = 0.99
+    expected = {"probabilities": np.zeros((9, 2)), "boxes": np.full((9, 4), 0.5)}
+    expected["probabilities"][0, 1] = 0.99
 
     def fails(name, rows, precision="fp16"):
         found = {key: x.copy() for key, x in expected.items()}

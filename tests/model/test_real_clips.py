@@ -17,7 +17,7 @@ from trt_vos.checks.pytorch import model_of
 from trt_vos.checks.rounding import RoundedBackend
 from trt_vos.checks.watching import Clip, track
 from trt_vos.engines.folder import read_manifest
-from trt_vos.runtime.labels import ids_in
+from trt_vos.runtime.masks.labels import ids_in
 
 slow = pytest.mark.slow
 FRAMES = 12

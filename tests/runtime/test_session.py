@@ -14,7 +14,7 @@ from support import edits
 from support.running import box_of, centre_of, drawn, iou, masks_in
 from trt_vos import Engine, InputError, Prompt, Session, Tracker, TrtVosError, track
 from trt_vos.checks.watching import Watched
-from trt_vos.runtime import encoder
+from trt_vos.runtime.inference import encoder
 
 FRAMES, TRUTH = drawn(edits.LENGTH)
 

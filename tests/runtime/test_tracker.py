@@ -13,7 +13,7 @@ from support import planting
 from support.running import box_of, centre_of, drawn, iou
 from trt_vos import Engine, InputError, Prompt, Tracker, TrtVosError
 from trt_vos.runtime.backends.host import HostDevice
-from trt_vos.runtime.labels import ids_in
+from trt_vos.runtime.masks.labels import ids_in
 
 FRAMES, TRUTH = drawn(12)
 

@@ -21,7 +21,7 @@ from support import squares, videos
 from support.running import drawn
 from support.serving import PATIENCE, Server, until
 from trt_vos import Engine, Prompt, track
-from trt_vos.runtime import rle
+from trt_vos.runtime.masks import rle
 from trt_vos.server.follower import Follower
 from trt_vos.server.stream import Pool
 from trt_vos.server.streams import streams_app

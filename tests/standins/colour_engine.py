@@ -20,8 +20,8 @@ from trt_vos.engines.manifest import (
     Tensor,
     input_sizes,
 )
-from trt_vos.export import cropping, glue
-from trt_vos.export.sam2 import PLACES, grid_ranges, picture
+from trt_vos.export import cropping, processing
+from trt_vos.export.sam2 import TOKEN_INDICES, grid_ranges, picture
 from trt_vos.runtime.families.sam2_looks import FRAME_AGES
 
 WHOLE, CROPS, SIDE = (384, 512), [128, 256, 384], 128  # the last is the detector's
@@ -74,22 +74,22 @@ def on_every_token(ops, colour, image):
 
 
 def encode():
-    ops = glue.Writer(
+    ops = processing.Writer(
         "encode",
         image=floats(*picture(OBJECTS, 16), 3),
         cells=integers("cells"),
         tiles=integers("tiles", 49),
-        seats=integers("cells"),
-        sources=PLACES,
+        inverse_indices=integers("cells"),
+        sources=TOKEN_INDICES,
     )
-    rgb = ops.Add(ops.Mul(quartered(ops, ops.inputs[0], 3), glue.DEVIATION), glue.MEAN)
+    rgb = ops.Add(ops.Mul(quartered(ops, ops.inputs[0], 3), processing.DEVIATION), processing.MEAN)
     chroma = ops.Sub(rgb, ops.ReduceMin(rgb, [5]))
     hue = ops.Div(chroma, ops.Add(ops.ReduceMax(chroma, [5]), 0.01))
     return ops.finish(coarse=(hue, hues(OBJECTS)))
 
 
 def reference():
-    ops = glue.Writer("reference", coarse=hues(1), mask=integers(*picture(1, 16)))
+    ops = processing.Writer("reference", coarse=hues(1), mask=integers(*picture(1, 16)))
     image, mask = ops.inputs
     colour = mean_colour(ops, image, quartered(ops, ops.Cast(mask, to=FLOAT)))
     return ops.finish(
@@ -99,11 +99,11 @@ def reference():
 
 
 def propagate():
-    ops = glue.Writer(
+    ops = processing.Writer(
         "propagate",
         coarse=hues(OBJECTS),
         memory=floats("keys", 3),
-        key_places=integers("keys"),
+        key_indices=integers("keys"),
         key_ages=integers("keys"),
         pointer_ages=floats(OBJECTS, POINTERS),
         spans=integers(OBJECTS, 2),
@@ -134,7 +134,9 @@ def propagate():
 
 def memorize():
     logits = floats(*picture(OBJECTS, 4))
-    ops = glue.Writer("memorize", coarse=hues(OBJECTS), logits=logits, scores=floats(OBJECTS, 2))
+    ops = processing.Writer(
+        "memorize", coarse=hues(OBJECTS), logits=logits, scores=floats(OBJECTS, 2)
+    )
     image = ops.inputs[0]
     memory = on_every_token(ops, mean_colour(ops, image, ops.Sigmoid(ops.inputs[1])), image)
     return ops.finish(memory=(memory, floats(OBJECTS, "rows", "columns", 3)))
@@ -142,7 +144,7 @@ def memorize():
 
 def click():
     """Pixels like those in the middle of the box or the positive clicks, at four tolerances."""
-    ops = glue.Writer(
+    ops = processing.Writer(
         "click",
         coarse=hues(1),
         points=floats("points", 2),
@@ -169,7 +171,7 @@ def click():
 
 def detect():
     """A box around the pixels of each of `KNOWN_COLOURS`."""
-    ops = glue.Writer("detect", image=IMAGE)
+    ops = processing.Writer("detect", image=IMAGE)
     colours = np.array(list(KNOWN_COLOURS)).reshape(-1, 3, 1, 1) / 255
     offsets = ops.ReduceL2(ops.Sub(ops.inputs[0], colours), [1], keepdims=0)
     inside = ops.Cast(ops.Less(offsets, 0.25), to=FLOAT)
@@ -181,9 +183,9 @@ def detect():
     start, end = ops.Concat(*starts, axis=1), ops.Concat(*ends, axis=1)
     boxes = ops.Concat(ops.Mul(ops.Add(start, end), 0.5), ops.Sub(end, start), axis=1)
     scores = np.array([[0.95 * (x == y) for x in CLASSES] for y in KNOWN_COLOURS.values()])
-    chances = ops.Mul(ops.ReduceMax(lines, [1]), scores)
+    probabilities = ops.Mul(ops.ReduceMax(lines, [1]), scores)
     return ops.finish(
-        chances=(chances, floats(*scores.shape)), boxes=(boxes, floats(len(scores), 4))
+        probabilities=(probabilities, floats(*scores.shape)), boxes=(boxes, floats(len(scores), 4))
     )
 
 
@@ -212,7 +214,7 @@ def write(folder, detector=False, exact=False):
         for file, model in zip(files, (graph.model, graph.gpu_model or graph.model), strict=True):
             ir.save(model, folder / file)
         stages[role] = Stage(f"{role}-colour", graph.inputs, graph.outputs, *files)
-        stages[role].ranges = ranges | grid | glue.VIDEO_RANGES
+        stages[role].ranges = ranges | grid | processing.VIDEO_RANGES
     stages["propagate"].bank_dims = ["keys"]
     network = Network(*WHOLE, stages, align_corners=False, crops=crops)
     recipe = "c" if exact else "c on crops"

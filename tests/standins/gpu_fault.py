@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from trt_vos import cli
 from trt_vos.cuda import CudaError
-from trt_vos.jobs import clips
+from trt_vos.jobs.batch import clips
 from trt_vos.jobs.request import Request
-from trt_vos.runtime.core import Core
+from trt_vos.runtime.inference.core import Core
 
 
 def fail(*_, **__):

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from standins.torch_engines import bound_function
-from support import torch_glue
+from support import torch_processing
 from trt_vos.engines.manifest import MAX_BATCH, Manifest, Memory, Network, Stage, Tensor
 from trt_vos.runtime.backends.gpu import GpuDevice
 from trt_vos.runtime.backends.host import HostDevice
@@ -41,7 +41,7 @@ def _memory(colours, weights):
 
 def _encode():
     tables = {"cells": _integers("cells"), "tiles": _integers("tiles", 49)}
-    tables |= {"seats": _integers("cells"), "sources": _integers(*_GRID)}
+    tables |= {"inverse_indices": _integers("cells"), "sources": _integers(*_GRID)}
     inputs = {"image": _floats(*_picture("objects", 16), 3)} | tables
     outputs = {"coarse": _floats(*_picture("objects", 4), 3)}
     return inputs, outputs, lambda x: {"coarse": _shrunk(x["image"])}
@@ -71,7 +71,7 @@ def _propagate():
         }
 
     inputs = {"coarse": _floats(*_picture("objects", 4), 3), "memory": _floats("keys", 3)}
-    inputs |= {"key_places": _integers("keys"), "key_ages": _integers("keys")}
+    inputs |= {"key_indices": _integers("keys"), "key_ages": _integers("keys")}
     inputs |= {"pointer_ages": _floats("objects", 19), "spans": _integers("objects", 2)}
     outputs = {"logits": _floats(*_picture("objects", 4)), "pointer": _floats("objects", 12)}
     outputs |= {"scores": _floats("objects", 2), "row_areas": _integers("objects", "rows", 4)}
@@ -92,13 +92,13 @@ class TorchCrops:
     def __init__(self, on_gpu):
         self.open = (lambda: GpuDevice(0)) if on_gpu else HostDevice
         defined = {
-            "crop": torch_glue.crop(),
+            "crop": torch_processing.crop(),
             "encode": _encode(),
             "reference": _reference(),
             "propagate": _propagate(),
             "memorize": _memorize(),
-            "paste": torch_glue.paste((CROPS[-1] // 4) ** 2),
-            "label": torch_glue.label(),
+            "paste": torch_processing.paste((CROPS[-1] // 4) ** 2),
+            "label": torch_processing.label(),
         }
         stages = {x: Stage(f"{x}-torch", *defined[x][:2], "", "") for x in defined}
         self._functions = {f"{x}-torch": defined[x][2] for x in defined}

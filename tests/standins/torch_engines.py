@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
-from support import torch_glue
+from support import torch_processing
 from trt_vos.engines.manifest import CHECKSUM, Manifest, Network, Stage, Tensor
 from trt_vos.export import aot
 from trt_vos.runtime.backends.gpu import GpuDevice
@@ -53,9 +53,9 @@ class TorchEngines:
             self._functions[f"{role}-torch"] = x.function
         logits = stages["propagate"].outputs["logits"]
         for role, (inputs, outputs, function) in {
-            "resize": torch_glue.resize(size),
-            "shrink": torch_glue.shrink(size),
-            "merge": torch_glue.merge(
+            "resize": torch_processing.resize(size),
+            "shrink": torch_processing.shrink(size),
+            "merge": torch_processing.merge(
                 logits, module.merges_before_upsampling, module.align_corners
             ),
         }.items():

@@ -19,7 +19,7 @@ from trt_vos.runtime.backends.contract import Arrays, Backend
 from trt_vos.runtime.backends.onnxruntime import CPU, OnnxRuntimeBackend
 from trt_vos.runtime.backends.openvino import OpenVinoBackend
 from trt_vos.runtime.backends.tensorrt import TensorRtBackend
-from trt_vos.runtime.workspace import Workspace
+from trt_vos.runtime.inference.workspace import Workspace
 
 
 def _products(event: Mapping[str, Any]) -> int:

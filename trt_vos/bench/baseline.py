@@ -17,7 +17,7 @@ from trt_vos.export.networks import plan
 from trt_vos.model.checkpoints import Model, random_model
 from trt_vos.model.variants import named
 from trt_vos.runtime.engine import Engine
-from trt_vos.runtime.labels import ids_in
+from trt_vos.runtime.masks.labels import ids_in
 from trt_vos.runtime.tracker import Tracker
 
 _COMPILED_PARTS = ("vision_encoder", "memory_attention", "mask_decoder", "memory_encoder")

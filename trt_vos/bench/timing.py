@@ -22,9 +22,9 @@ from trt_vos.errors import InputError
 from trt_vos.jobs.infer import Run
 from trt_vos.jobs.request import Request
 from trt_vos.runtime.engine import Engine
-from trt_vos.runtime.media.prompts.masks import MaskReader
+from trt_vos.runtime.inference.pipeline import nearest_network
 from trt_vos.runtime.media.sources.opening import open_source
-from trt_vos.runtime.pipeline import nearest_network
+from trt_vos.runtime.prompts.mask_reader import MaskReader
 
 
 @dataclass(frozen=True)

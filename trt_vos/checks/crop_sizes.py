@@ -6,9 +6,9 @@ from dataclasses import replace
 from trt_vos import scene
 from trt_vos.engines.manifest import Manifest, Network
 from trt_vos.runtime.backends.contract import Backend
-from trt_vos.runtime.core import Core
 from trt_vos.runtime.engine import Engine
-from trt_vos.runtime.marks import marks_of
+from trt_vos.runtime.inference.core import Core
+from trt_vos.runtime.prompts.prompt import annotations_of
 
 _SIZE, _FISH = (480, 854), 12
 
@@ -22,6 +22,6 @@ def run_each_size(manifest: Manifest, network: Network, backend: Backend) -> Non
                 assert encoder is not None
                 encoder.cropper.sides = [side]
                 objects = manifest.batch + 1 if encoder.stages.can_batch((side, side)) else 1
-                for marks in (marks_of(_SIZE, labels * (labels <= objects), ()), ()):
+                for marks in (annotations_of(_SIZE, labels * (labels <= objects), ()), ()):
                     core.predict(rgb)
                     core.commit(marks)

@@ -12,11 +12,11 @@ import numpy as np
 from trt_vos.checks.report import Finding, Report
 from trt_vos.checks.tolerances import object_errors
 from trt_vos.checks.watching import Clip
-from trt_vos.runtime.labels import ids_in
+from trt_vos.runtime.masks.labels import ids_in
 
 # Shares of an object's pixels. The control's drift is allowed on top, so their sum is the cap.
 _ALLOWED = {"fp32": 0.02, "fp16": 0.05, "int8": 0.05}
-_MOST_OF_CONTROL = 0.05
+_MAX_OF_CONTROL = 0.05
 
 Labels = Sequence[np.ndarray]
 
@@ -34,7 +34,7 @@ class Drift:
             for object_id, error in object_errors(*labels).items():
                 own[object_id] = max(own[object_id], error)
         tracked = {x for n, y in enumerate(expected) if n not in clip.masks for x in ids_in(y)}
-        self._steady = {x: own[x] for x in tracked if own[x] <= _MOST_OF_CONTROL}
+        self._steady = {x: own[x] for x in tracked if own[x] <= _MAX_OF_CONTROL}
         self._unsteady = sorted(own.keys() - self._steady.keys())
 
     @property
@@ -56,6 +56,6 @@ class Drift:
             )
             report.not_checked.append(
                 f"drift of {objects}: even on the CPU, flipping the frames' lowest bit changes "
-                f"over {_MOST_OF_CONTROL:.0%} of the mask, or there is none. Untrained weights do "
+                f"over {_MAX_OF_CONTROL:.0%} of the mask, or there is none. Untrained weights do "
                 "that; with trained ones, try another --video"
             )

@@ -43,8 +43,8 @@ def pytorch_backend(plans: Iterable[Plan], device: str = "cpu") -> FunctionBacke
 
     def load(stage: Stage) -> Function:
         plan, role = sources[stage.name]
-        if role in plan.glue:
-            return cpu_function(ir.to_proto(plan.glue[role].model).SerializeToString())
+        if role in plan.processing:
+            return cpu_function(ir.to_proto(plan.processing[role].model).SerializeToString())
         definition = plan.definitions[role]
         definition.network.to(device)
 

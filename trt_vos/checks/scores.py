@@ -11,9 +11,9 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from trt_vos.errors import InputError
-from trt_vos.runtime.labels import VOID, ids_in
+from trt_vos.runtime.masks.labels import VOID, ids_in
 from trt_vos.runtime.media.images import image_files, is_our_png, open_image
-from trt_vos.runtime.media.prompts.masks import MaskReader
+from trt_vos.runtime.prompts.mask_reader import MaskReader
 
 _REACH = 0.008  # of the frame's diagonal, within which two boundary pixels match
 

@@ -10,7 +10,7 @@ from polygraphy.logger import G_LOGGER
 
 from trt_vos.engines.manifest import AREAS, DETECTIONS, MARGIN
 from trt_vos.runtime.backends.contract import Arrays
-from trt_vos.runtime.labels import ids_in
+from trt_vos.runtime.masks.labels import ids_in
 
 # The largest error, as a share of the reference tensor's largest magnitude (taken as at least 1).
 TENSOR_TOLERANCE = {"fp32": 1e-3, "fp16": 5e-2, "int8": 0.5}
@@ -26,7 +26,7 @@ _MASK = {
     "fp16": 0.1,
     "int8": 0.1,
 }  # where the logits behind two masks differ by rounding
-_LEAST_AREA = 200  # a smaller object counts as this large, so that one pixel cannot fail it
+_MIN_AREA = 200  # a smaller object counts as this large, so that one pixel cannot fail it
 _SURE = 0.95  # the chance from which a box must be the same after rounding
 _TIE = {"fp32": 1e-5, "fp16": 5e-3, "int8": 5e-2}  # a margin that rounding alone can close
 
@@ -38,13 +38,13 @@ class Measure(NamedTuple):
 
 
 def object_errors(
-    found: np.ndarray, expected: np.ndarray, least_area: int = _LEAST_AREA
+    found: np.ndarray, expected: np.ndarray, min_area: int = _MIN_AREA
 ) -> dict[int, float]:
     """For each object of either label map, 1 - IoU."""
     errors = {}
     for object_id in sorted({*ids_in(found), *ids_in(expected)}):
         ours, theirs = found == object_id, expected == object_id
-        area = max(int(np.count_nonzero(ours | theirs)), least_area)
+        area = max(int(np.count_nonzero(ours | theirs)), min_area)
         errors[object_id] = int(np.count_nonzero(ours != theirs)) / area
     return errors
 
@@ -81,7 +81,7 @@ def _tensor(
             yield Measure(f"{name}, object {object_id}", error, _MERGED)
         return
     if name in AREAS:
-        error = int(np.abs(found - expected).sum()) / max(int(expected.sum()), _LEAST_AREA)
+        error = int(np.abs(found - expected).sum()) / max(int(expected.sum()), _MIN_AREA)
         yield Measure(name, error, _MASK[precision])
         return
     found, expected = found.astype(np.float32), expected.astype(np.float32)
@@ -103,7 +103,7 @@ def _tensor(
 
 def labels_of_own_logits(found: np.ndarray, expected: np.ndarray, precision: str) -> Measure:
     """For labels that were not merged from the same logits. Untrained weights leave specks."""
-    errors = object_errors(found, expected, least_area=found.size // 20)
+    errors = object_errors(found, expected, min_area=found.size // 20)
     return Measure("labels", max(errors.values(), default=0), _MASK[precision])
 
 
@@ -116,7 +116,7 @@ def _mask_at_a_tie(found: Arrays, expected: Arrays, precision: str) -> Iterator[
 
 def _rounded_detections(found: Arrays, expected: Arrays, precision: str) -> Iterator[Measure]:
     """DETR's boxes compete for an object, so rounding moves those that are unsure a long way."""
-    is_sure = expected["chances"].max(1) >= _SURE
+    is_sure = expected["probabilities"].max(1) >= _SURE
     for name in DETECTIONS:
         errors = np.nan_to_num(np.abs(found[name] - expected[name]), nan=math.inf).max(1)
         yield Measure(f"{name}, the median", float(np.median(errors)), _PROBABILITY[precision])
@@ -130,7 +130,7 @@ def measures(found: Arrays, expected: Arrays, precision: str) -> list[Measure]:
     SAM 2 chooses one of three masks, or none. Where rounding has turned a tie, either choice is
     right, so the logits are compared only as a mask.
     """
-    if precision != "fp32" and "chances" in expected:
+    if precision != "fp32" and "probabilities" in expected:
         return list(_rounded_detections(found, expected, precision))
     if MARGIN in expected and expected[MARGIN].size > 1:  # each object has a choice of its own
         by_object = (

@@ -26,7 +26,7 @@ from trt_vos.engines.requirements import find_gpu, why_no_gpu
 from trt_vos.errors import InputError, NonFinite
 from trt_vos.runtime.backends import onnxruntime, tensorrt
 from trt_vos.runtime.backends.contract import Arrays, Backend
-from trt_vos.runtime.pipeline import nearest_network
+from trt_vos.runtime.inference.pipeline import nearest_network
 
 _log = logging.getLogger(__name__)
 _CPU = "ONNX Runtime (CPU)"

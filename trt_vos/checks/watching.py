@@ -8,14 +8,14 @@ import numpy as np
 
 from trt_vos.engines.manifest import CHECKSUM, Manifest, Network, Stage
 from trt_vos.runtime.backends.contract import Arrays, Backend, Buffer, Device, Launch
-from trt_vos.runtime.detector import Detector
-from trt_vos.runtime.encoder import CropEncoder, CurrentFrame
+from trt_vos.runtime.detection.detector import Detector
 from trt_vos.runtime.engine import Engine
-from trt_vos.runtime.marks import Mark
-from trt_vos.runtime.prompter import Prompter
-from trt_vos.runtime.region import box_of
+from trt_vos.runtime.inference.encoder import CropEncoder, CurrentFrame
+from trt_vos.runtime.inference.prompter import Prompter
+from trt_vos.runtime.inference.workspace import Workspace, dtype_on
+from trt_vos.runtime.masks.packed import box_of
+from trt_vos.runtime.prompts.prompt import Annotation
 from trt_vos.runtime.tracker import Tracker
-from trt_vos.runtime.workspace import Workspace, dtype_on
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ def _click(network: Network, backend: Backend, clip: Clip) -> None:
         frame = CurrentFrame(workspace, clip.mask.shape)
         frame.take(clip.frames[0])
         prompter = Prompter(workspace, CropEncoder(workspace, network, frame, workspace.device))
-        prompter.candidates(Mark(1, box=box_of(clip.mask == clip.mask.max())))
+        prompter.candidates(Annotation(1, box=box_of(clip.mask == clip.mask.max())))
 
 
 def _detect(network: Network, backend: Backend, clip: Clip) -> None:

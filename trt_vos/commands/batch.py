@@ -8,9 +8,10 @@ from pathlib import Path
 from trt_vos.commands import options as shared
 from trt_vos.commands.printing import print_json
 from trt_vos.commands.signals import interrupting_on_sigterm
-from trt_vos.jobs import batch, clips
+from trt_vos.jobs.batch import clips
+from trt_vos.jobs.batch import job as batch
+from trt_vos.jobs.batch.worker import Setup
 from trt_vos.jobs.request import Request
-from trt_vos.jobs.worker import Setup
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -15,7 +15,7 @@ from trt_vos.engines.folder import read_manifest
 from trt_vos.engines.manifest import MAX_SIDE
 from trt_vos.errors import InputError
 from trt_vos.isolation import isolated
-from trt_vos.runtime.labels import check_size
+from trt_vos.runtime.masks.labels import check_size
 
 _log = logging.getLogger(__name__)
 

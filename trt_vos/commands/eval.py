@@ -21,17 +21,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _track(options: argparse.Namespace) -> Path:
-    from trt_vos.jobs import batch, clips
+    from trt_vos.jobs.batch import clips
+    from trt_vos.jobs.batch import job as batch
+    from trt_vos.jobs.batch.worker import Setup
     from trt_vos.jobs.request import Request
-    from trt_vos.jobs.worker import Setup
-    from trt_vos.runtime.media.sinks.layout import Products
+    from trt_vos.runtime.media.writers.layout import OutputOptions
 
     if not clips.is_data_set(options.truth):
         raise InputError("with --engine, --truth must hold JPEGImages and Annotations")
     out = options.pred or Path(
         f"{options.truth.resolve().name}-{options.engine.resolve().name}-vos"
     )
-    template = Request("", out, products=Products(overlay=False), resume=True, snapshots=0)
+    template = Request("", out, products=OutputOptions(overlay=False), resume=True, snapshots=0)
     setup = Setup(options.engine, options.backend, options.device, options.cuda_graphs)
     results = batch.run(setup, clips.find(options.truth, template, options.split), out)
     if failed := [result for result in results if result.error]:

@@ -9,12 +9,12 @@ from trt_vos.commands import options as shared
 from trt_vos.commands.printing import print_json
 from trt_vos.commands.signals import interrupting_on_sigterm
 from trt_vos.errors import InputError
-from trt_vos.jobs.delivery.job import FORMATS, Delivery, default_name
-from trt_vos.jobs.delivery.mattes import VIDEOS
-from trt_vos.jobs.delivery.order import Order, exact_rate
+from trt_vos.jobs.export_results.as_mattes import VIDEOS
+from trt_vos.jobs.export_results.job import FORMATS, ExportJob, default_name
+from trt_vos.jobs.export_results.options import ExportOptions, exact_rate
 from trt_vos.progress import progress_bar
-from trt_vos.runtime.media.deliverables.data_sets import DATA_SETS
-from trt_vos.runtime.media.deliverables.edges import Edges
+from trt_vos.runtime.media.writers.data_sets import DATA_SETS
+from trt_vos.runtime.media.writers.edges import Edges
 
 _WITH_MATTES = (*VIDEOS, "exr")
 # The flags that only some formats take.
@@ -68,7 +68,7 @@ def run(options: argparse.Namespace) -> int:
     for flag, formats in _FORMATS_OF.items():
         if getattr(options, flag) and options.to not in formats:
             raise InputError(f"--{flag} is for --to {', '.join(formats)}, not for {options.to}")
-    order = Order(
+    order = ExportOptions(
         result=options.result,
         format=options.to,
         out=options.out or Path(default_name(options.result, options.to)),
@@ -82,7 +82,7 @@ def run(options: argparse.Namespace) -> int:
         rate=options.fps,
         overwrite=options.overwrite,
     )
-    delivery = Delivery(order)
+    delivery = ExportJob(order)
     with interrupting_on_sigterm(), progress_bar(delivery.frames, "frame") as bar:
         delivery.execute(bar.update)
     frames, objects = delivery.frames, delivery.objects

@@ -16,17 +16,17 @@ from trt_vos.errors import InputError
 from trt_vos.jobs.infer import Run
 from trt_vos.jobs.mask_files import PER_OBJECT
 from trt_vos.jobs.preview import write_preview
-from trt_vos.jobs.record import RUN, Record
 from trt_vos.jobs.request import Request, default_out
 from trt_vos.progress import progress_bar
+from trt_vos.results.record import RUN, Record
 from trt_vos.runtime.engine import Engine
-from trt_vos.runtime.marks import Prompt
-from trt_vos.runtime.media.prompts.prompt_file import Entry, checked_entry
 from trt_vos.runtime.media.sources.contract import Source
+from trt_vos.runtime.prompts.prompt import Prompt
+from trt_vos.runtime.prompts.prompt_file import PromptEntry, checked_entry
 
 _log = logging.getLogger(__name__)
 _Click = tuple[str, int | None, list[float]]  # its kind, its object's id if given, its numbers
-_MOST_SPANS = 6  # of frames to look at, on the last line
+_MAX_SPANS = 6  # of frames to look at, on the last line
 
 
 def _click(kind: str, form: str) -> Callable[[str], _Click]:
@@ -104,11 +104,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--latest", action="store_true", help="drop the frames of a live source that come too fast")
 
 
-def _prompts(clicks: list[_Click], has_others: bool) -> tuple[list[Prompt], list[Entry]]:
+def _prompts(clicks: list[_Click], has_others: bool) -> tuple[list[Prompt], list[PromptEntry]]:
     taken = {object_id for _, object_id, _ in clicks}
     free = (object_id for object_id in count(1) if object_id not in taken)
     prompts: list[Prompt] = []
-    outlines: list[Entry] = []
+    outlines: list[PromptEntry] = []
     last_id = None
     for kind, object_id, (x, y, *rest) in clicks:
         if object_id is None and kind == "negative-point":
@@ -159,9 +159,9 @@ def _execute(job: Run) -> Record:
 
 def _where_to_look(record: Record, source: Source) -> str:
     spans = [" to ".join(map(source.name_of, sorted(set(x)))) for x in record.review]
-    rest = len(spans) - _MOST_SPANS
+    rest = len(spans) - _MAX_SPANS
     more = f" and {rest} more under `review` in {RUN}" if rest > 0 else ""
-    return f"; worth a look: {', '.join(spans[:_MOST_SPANS])}{more}" if spans else ""
+    return f"; worth a look: {', '.join(spans[:_MAX_SPANS])}{more}" if spans else ""
 
 
 def run(options: argparse.Namespace) -> int:

@@ -10,12 +10,12 @@ from typing import Any
 from trt_vos.engines.manifest import FILE_NAME
 from trt_vos.errors import InputError
 from trt_vos.runtime.backends.choice import BACKENDS
-from trt_vos.runtime.detector import LEAST_SCORE
+from trt_vos.runtime.detection.detector import MIN_SCORE
+from trt_vos.runtime.detection.search import EVERY
 from trt_vos.runtime.engine import Engine
-from trt_vos.runtime.media.prompts.masks import KINDS
-from trt_vos.runtime.media.sinks.layout import Products
-from trt_vos.runtime.search import EVERY
-from trt_vos.runtime.snapshots import MOST_FILES
+from trt_vos.runtime.media.writers.layout import OutputOptions
+from trt_vos.runtime.prompts.mask_reader import KINDS
+from trt_vos.runtime.propagation.snapshots import MAX_FILES
 
 _ONLY_ENGINE = "\0"  # no path can be this; argparse converts a default as it would an argument
 
@@ -116,9 +116,9 @@ def add_tracking(parser: argparse.ArgumentParser) -> None:
     add(
         "--detect-score",
         type=number(0.05, 1),
-        default=LEAST_SCORE,
+        default=MIN_SCORE,
         metavar="X",
-        help=f"how sure the detector must be of a new object (default {LEAST_SCORE})",
+        help=f"how sure the detector must be of a new object (default {MIN_SCORE})",
     )
     add("--forward-only", action="store_true", help="leave frames before the first prompt empty")
     add("--mattes", choices=("hard", "soft"), help="write a grey matte for each object")
@@ -128,15 +128,15 @@ def add_tracking(parser: argparse.ArgumentParser) -> None:
     add(
         "--snapshots",
         type=count(0, 1000),
-        default=MOST_FILES,
+        default=MAX_FILES,
         metavar="N",
-        help=f"the most saved states that a result keeps for --update (default {MOST_FILES})",
+        help=f"the most saved states that a result keeps for --update (default {MAX_FILES})",
     )
 
 
 def tracking(options: argparse.Namespace) -> dict[str, Any]:
     """The fields of a request that `add_tracking` sets."""
-    is_tuned = (options.detect_every, options.detect_score) != (EVERY, LEAST_SCORE)
+    is_tuned = (options.detect_every, options.detect_score) != (EVERY, MIN_SCORE)
     if is_tuned and options.detect is None:
         raise InputError("--detect-every and --detect-score need --detect")
     return {
@@ -149,5 +149,7 @@ def tracking(options: argparse.Namespace) -> dict[str, Any]:
         "detect_score": options.detect_score,
         "forward_only": options.forward_only,
         "snapshots": options.snapshots,
-        "products": Products(not options.no_overlay, options.mattes, options.cutouts, options.coco),
+        "products": OutputOptions(
+            not options.no_overlay, options.mattes, options.cutouts, options.coco
+        ),
     }

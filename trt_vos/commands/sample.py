@@ -5,8 +5,8 @@ from itertools import islice
 
 from trt_vos.checks.watching import Clip
 from trt_vos.errors import InputError
-from trt_vos.runtime.media.prompts.masks import MaskReader
 from trt_vos.runtime.media.sources.opening import open_source
+from trt_vos.runtime.prompts.mask_reader import MaskReader
 
 
 def read_sample(options: argparse.Namespace, frames: int) -> Clip | None:

@@ -11,10 +11,10 @@ from trt_vos.commands import listening
 from trt_vos.commands import options as shared
 from trt_vos.errors import InputError
 from trt_vos.jobs.request import default_out
-from trt_vos.jobs.studio.earlier import clip_of, is_result
-from trt_vos.jobs.studio.project import Project
-from trt_vos.server.desk import Desk
-from trt_vos.server.studio import studio_app
+from trt_vos.studio.app_state import AppState
+from trt_vos.studio.earlier import clip_of, is_result
+from trt_vos.studio.project import Project
+from trt_vos.studio.routes import studio_app
 
 _log = logging.getLogger(__name__)
 
@@ -61,11 +61,11 @@ def run(options: argparse.Namespace) -> int:
     wanted = _clip_and_out(options)
     with (
         listening.hosting(options) as (host, engine),
-        closing(Desk(engine, options.out, options.max_upload << 20)) as desk,
+        closing(AppState(engine, options.out, options.max_upload << 20)) as app_state,
     ):
         if wanted:
-            desk.project = Project(engine, *wanted, options.prompts)
-        app, url = studio_app(desk), host.url("http", "/")
+            app_state.project = Project(engine, *wanted, options.prompts)
+        app, url = studio_app(app_state), host.url("http", "/")
         listening.announce(options, f"The studio is at {url}\nCtrl-C stops it.", url=url)
         if not options.no_browser:  # a browser in the terminal would not return
             threading.Thread(target=_show, args=(url,), daemon=True).start()

@@ -4,12 +4,12 @@ import logging
 
 from trt_vos.errors import InputError
 from trt_vos.jobs.inputs import Inputs
-from trt_vos.jobs.record import Record
-from trt_vos.runtime.core import Core
+from trt_vos.results.record import Record
+from trt_vos.runtime.inference.core import Core
+from trt_vos.runtime.masks.packed import PackedMask
 from trt_vos.runtime.media.images import as_png
-from trt_vos.runtime.media.sinks.painting import Painter
-from trt_vos.runtime.region import Region
-from trt_vos.runtime.walker import naming, picture_key
+from trt_vos.runtime.media.writers.painting import Painter
+from trt_vos.runtime.propagation.propagator import naming, picture_key
 
 _log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def choose_objects(core: Core, inputs: Inputs, earlier: Record | None) -> bytes:
     return as_png(Painter().picture(frame.rgb, found))
 
 
-def announce(inputs: Inputs, object_id: int, region: Region) -> None:
+def announce(inputs: Inputs, object_id: int, region: PackedMask) -> None:
     """Its area and box show a slip in the coordinates at once."""
     schedule = inputs.schedule
     name = f" {schedule.names[object_id]!r}" if object_id in schedule.names else ""
@@ -57,6 +57,6 @@ def announce_objects(core: Core, inputs: Inputs) -> None:
         with naming(frame):
             core.predict(frame.rgb, picture_key(frame))
             masks = core.preview(marks)
-        regions |= {x: Region.of(masks.mask(x)) for x in masks.marked}
+        regions |= {x: PackedMask.of(masks.mask(x)) for x in masks.marked}
     for object_id in sorted(regions):
         announce(inputs, object_id, regions[object_id])

@@ -3,14 +3,14 @@
 import logging
 
 from trt_vos.errors import InputError, explaining_damage
-from trt_vos.jobs import first_release
 from trt_vos.jobs.filling import missing_files
 from trt_vos.jobs.inputs import Inputs
 from trt_vos.jobs.ledger import Ledger
-from trt_vos.jobs.record import Record
-from trt_vos.jobs.result_folder import ResultFolder
-from trt_vos.runtime.route import Route
-from trt_vos.runtime.snapshots import Snapshots
+from trt_vos.results import migrate as first_release
+from trt_vos.results.folder import ResultFolder
+from trt_vos.results.record import Record
+from trt_vos.runtime.propagation.plan import Route
+from trt_vos.runtime.propagation.snapshots import Snapshots
 
 _log = logging.getLogger(__name__)
 

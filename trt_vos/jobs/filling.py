@@ -8,16 +8,16 @@ from trt_vos.jobs.choosing import announce
 from trt_vos.jobs.inputs import Inputs
 from trt_vos.jobs.ledger import Ledger
 from trt_vos.ownership import OwnedFiles
-from trt_vos.runtime.doubts import Doubts
-from trt_vos.runtime.masks import Masks
-from trt_vos.runtime.media.sinks.layout import Layout
-from trt_vos.runtime.media.sinks.outputs import Outputs
-from trt_vos.runtime.media.sinks.samples import Identity
+from trt_vos.results.writer import Outputs
+from trt_vos.runtime.masks.frame_masks import Masks
+from trt_vos.runtime.masks.packed import PackedMask
 from trt_vos.runtime.media.sources.contract import Frame
-from trt_vos.runtime.ranges import joined
-from trt_vos.runtime.region import Region
-from trt_vos.runtime.route import Route
-from trt_vos.runtime.walker import Walker
+from trt_vos.runtime.media.writers.layout import Layout
+from trt_vos.runtime.media.writers.samples import Identity
+from trt_vos.runtime.propagation.plan import Route
+from trt_vos.runtime.propagation.propagator import Walker
+from trt_vos.runtime.propagation.ranges import joined
+from trt_vos.runtime.propagation.shots import Doubts
 
 _log = logging.getLogger(__name__)
 
@@ -89,7 +89,7 @@ class Filling:
         schedule = self._schedule
         for x in () if frame.index == schedule.tried_frame else masks.marked:
             if schedule.first_marks.get(x) == (frame.index, None):
-                announce(self._inputs, x, Region.of(masks.mask(x)))
+                announce(self._inputs, x, PackedMask.of(masks.mask(x)))
 
     def keep(self, frame: Frame, masks: Masks) -> None:
         """Write a frame that was tracked, unless it is there already."""

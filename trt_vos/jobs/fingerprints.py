@@ -2,11 +2,11 @@
 
 from dataclasses import asdict
 
-from trt_vos.jobs.record import Record
 from trt_vos.jobs.request import Request
+from trt_vos.results.record import Record
+from trt_vos.runtime.detection.search import SearchOptions
 from trt_vos.runtime.engine import Engine
 from trt_vos.runtime.media.sources.contract import Source
-from trt_vos.runtime.search import Search
 from trt_vos.storage import digest
 
 _NAMES = {  # in a message
@@ -33,7 +33,7 @@ class Fingerprints:
         request: Request,
         source: Source,
         earlier: Record | None,
-        search: Search | None = None,
+        search: SearchOptions | None = None,
     ) -> None:
         """`earlier` is the run that this one would go on from."""
         self._source = source

@@ -10,13 +10,13 @@ import numpy as np
 
 from trt_vos.errors import InputError
 from trt_vos.jobs.request import Request
-from trt_vos.runtime.labels import compact, ids_in
-from trt_vos.runtime.marks import Mark, Marks, Prompt, checked, in_order
-from trt_vos.runtime.media.prompts.masks import MaskReader
-from trt_vos.runtime.media.prompts.prompt_file import Entry
-from trt_vos.runtime.media.prompts.shapes import filled
+from trt_vos.runtime.masks.labels import compact, ids_in
+from trt_vos.runtime.masks.packed import PackedMask
 from trt_vos.runtime.media.sources.contract import Source
-from trt_vos.runtime.region import Region
+from trt_vos.runtime.prompts.mask_reader import MaskReader
+from trt_vos.runtime.prompts.prompt import Annotation, Annotations, Prompt, checked, in_order
+from trt_vos.runtime.prompts.prompt_file import PromptEntry
+from trt_vos.runtime.prompts.shapes import filled
 
 _log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class Given:
     """What the flags and files say of one frame."""
 
     masks: list[MaskFile] = field(default_factory=list)
-    outlines: list[Entry] = field(default_factory=list)  # with polygons or run lengths
+    outlines: list[PromptEntry] = field(default_factory=list)  # with polygons or run lengths
     prompts: list[Prompt] = field(default_factory=list)
     removed: list[int] = field(default_factory=list)
     corrected: set[int] = field(default_factory=set)
@@ -65,7 +65,7 @@ class MarkReader:
             labels = np.where(np.isin(labels, list(known)), 0, labels)
         return labels
 
-    def _outlined(self, entry: Entry, index: int) -> np.ndarray:
+    def _outlined(self, entry: PromptEntry, index: int) -> np.ndarray:
         size = self._source.size
         mask = filled(entry.polygons, size) if entry.polygons else np.zeros(size, bool)
         if entry.rle:
@@ -77,24 +77,24 @@ class MarkReader:
             )
         return mask
 
-    def marks(self, index: int, given: Given, known: Collection[int]) -> Marks:
+    def marks(self, index: int, given: Given, known: Collection[int]) -> Annotations:
         """`known` are the objects that were marked on earlier frames."""
-        size, marks = self._source.size, dict[int, Mark]()
+        size, marks = self._source.size, dict[int, Annotation]()
 
         def add(object_id: int, mask: np.ndarray) -> None:
-            earlier = marks.get(object_id, Mark(object_id)).mask
+            earlier = marks.get(object_id, Annotation(object_id)).mask
             whole = mask | (earlier.mask(size) if earlier else False)
-            marks[object_id] = Mark(object_id, mask=Region.of(whole))
+            marks[object_id] = Annotation(object_id, mask=PackedMask.of(whole))
 
         for entry in given.outlines:
             add(entry.id or 0, self._outlined(entry, index))
-        merged, absent = np.zeros(size if given.masks else 0, np.uint8), dict[int, Mark]()
+        merged, absent = np.zeros(size if given.masks else 0, np.uint8), dict[int, Annotation]()
         for file in given.masks:
             labels = self._read(file, known)
             merged = np.where(labels > 0, labels, merged)
             if known and not labels.any() and not self._request.first_appearances:
                 gone = [file.object_id] if file.object_id else sorted(known)
-                absent |= {x: Mark(x, absent=True) for x in gone}
+                absent |= {x: Annotation(x, absent=True) for x in gone}
                 _log.warning(
                     "%s is empty, so its frame is marked as having no object %s",
                     file.path,
@@ -108,7 +108,7 @@ class MarkReader:
         for mark in (checked(prompt, size) for prompt in prompts):
             marks[mark.id] = marks[mark.id].followed_by(mark) if mark.id in marks else mark
         for x in given.removed:
-            marks[x] = replace(marks.get(x, Mark(x)), removes=True)
+            marks[x] = replace(marks.get(x, Annotation(x)), removes=True)
         clicks = [{k: x for k, x in vars(prompt).items() if k != "absent"} for prompt in prompts]
         checksum = zlib.crc32(merged.tobytes()) if merged.any() else None
         self.first_release_checks.append([index, checksum, clicks, given.removed])

@@ -7,25 +7,25 @@ from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
 
 from trt_vos.errors import InputError
-from trt_vos.jobs import first_release
 from trt_vos.jobs.choosing import announce_objects, choose_objects
 from trt_vos.jobs.earlier import is_finished, ledger_after
 from trt_vos.jobs.filling import Filling
 from trt_vos.jobs.inputs import Inputs
 from trt_vos.jobs.ledger import Ledger
-from trt_vos.jobs.record import Record, Status, write_record
 from trt_vos.jobs.report import Report
 from trt_vos.jobs.request import Request
-from trt_vos.jobs.result_folder import ResultFolder, claim
 from trt_vos.progress import collecting_warnings
-from trt_vos.runtime.core import Core
+from trt_vos.results import migrate as first_release
+from trt_vos.results.folder import ResultFolder, claim
+from trt_vos.results.metadata import MetadataFile
+from trt_vos.results.record import Record, Status, write_record
 from trt_vos.runtime.engine import Engine, check_takes_clicks
-from trt_vos.runtime.media.sinks.details import DetailsFile
-from trt_vos.runtime.media.sinks.layout import FOUND, PREVIEW
+from trt_vos.runtime.inference.core import Core
 from trt_vos.runtime.media.sources.contract import Source
 from trt_vos.runtime.media.sources.live import Live
-from trt_vos.runtime.snapshots import Snapshots
-from trt_vos.runtime.walker import Walker
+from trt_vos.runtime.media.writers.layout import FOUND, PREVIEW
+from trt_vos.runtime.propagation.propagator import Walker
+from trt_vos.runtime.propagation.snapshots import Snapshots
 
 _log = logging.getLogger(__name__)
 
@@ -160,7 +160,7 @@ class Run:
         # The files of an object that is gone must not pass for those of a later one with its id.
         folder.files.delete(is_stale)
         if not ledger.frames:
-            DetailsFile(folder.path).path.unlink(missing_ok=True)
+            MetadataFile(folder.path).path.unlink(missing_ok=True)
         if not source.is_live:
             folder.keep_marks(schedule.as_prompts())
         if picture:

@@ -4,27 +4,27 @@ from pathlib import Path
 
 from trt_vos.errors import InputError
 from trt_vos.jobs.fingerprints import Fingerprints
-from trt_vos.jobs.record import Record
 from trt_vos.jobs.request import Request
-from trt_vos.jobs.result_folder import ResultFolder, latest_record
 from trt_vos.jobs.schedule import Schedule
+from trt_vos.results.folder import ResultFolder, latest_record
+from trt_vos.results.record import Record
+from trt_vos.runtime.detection.search import SearchOptions, known_classes
 from trt_vos.runtime.engine import Engine, check_frame_size, check_takes_clicks
-from trt_vos.runtime.media.sinks.layout import Layout
 from trt_vos.runtime.media.sources.contract import Source
 from trt_vos.runtime.media.sources.frame_folder import FrameFolder
 from trt_vos.runtime.media.sources.opening import open_source
-from trt_vos.runtime.search import Search, known_classes
-from trt_vos.runtime.snapshots import Snapshots
+from trt_vos.runtime.media.writers.layout import Layout
+from trt_vos.runtime.propagation.snapshots import Snapshots
 
 
 class Inputs:
     def __init__(self, engine: Engine, request: Request, source: Source | None = None) -> None:
         """`source` is the request's clip, if it is open already."""
         self.request, self.gpu = request, engine.gpu
-        self.search: Search | None = None
+        self.search: SearchOptions | None = None
         if request.detect is not None:
             classes = known_classes(engine.manifest, request.detect)
-            self.search = Search(classes, request.detect_every, request.detect_score)
+            self.search = SearchOptions(classes, request.detect_every, request.detect_score)
         earlier = latest_record(request.out) if request.goes_on else None
         reading = earlier.reading if earlier else None
         self.source = source = source or open_source(request.video, engine.gpu, reading)

@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 
-from trt_vos.jobs.record import Progress, Record
-from trt_vos.runtime.doubts import UNCERTAIN_BELOW
-from trt_vos.runtime.masks import Masks
-from trt_vos.runtime.ranges import Ranges, gaps, include, within
-from trt_vos.runtime.route import Route
+from trt_vos.results.record import Progress, Record
+from trt_vos.runtime.masks.frame_masks import Masks
+from trt_vos.runtime.propagation.plan import Route
+from trt_vos.runtime.propagation.ranges import Ranges, gaps, include, within
+from trt_vos.runtime.propagation.shots import UNCERTAIN_BELOW
 
 
 class Ledger:

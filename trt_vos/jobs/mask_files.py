@@ -7,8 +7,8 @@ from pathlib import Path
 from trt_vos.errors import InputError
 from trt_vos.jobs.given import MaskFile
 from trt_vos.runtime.media.images import SUFFIXES, image_files, last_number
-from trt_vos.runtime.media.prompts.arrays import ARRAY_SUFFIX
 from trt_vos.runtime.media.sources.contract import Source
+from trt_vos.runtime.prompts.arrays import ARRAY_SUFFIX
 
 _log = logging.getLogger(__name__)
 Placed = list[tuple[int, MaskFile]]  # each with its frame

@@ -10,18 +10,18 @@ import numpy as np
 from trt_vos.errors import InputError
 from trt_vos.jobs.inputs import Inputs
 from trt_vos.jobs.request import Request
-from trt_vos.jobs.result_folder import claim
 from trt_vos.progress import progress_bar
-from trt_vos.runtime.core import Core
+from trt_vos.results.folder import claim
 from trt_vos.runtime.engine import Engine
-from trt_vos.runtime.masks import Masks
+from trt_vos.runtime.inference.core import Core
+from trt_vos.runtime.masks.frame_masks import Masks
 from trt_vos.runtime.media.images import as_png
-from trt_vos.runtime.media.sinks.grid import with_grid
-from trt_vos.runtime.media.sinks.layout import PREVIEW
-from trt_vos.runtime.media.sinks.painting import Painter
 from trt_vos.runtime.media.sources.positions import position
+from trt_vos.runtime.media.writers.coordinates import with_grid
+from trt_vos.runtime.media.writers.layout import PREVIEW
+from trt_vos.runtime.media.writers.painting import Painter
+from trt_vos.runtime.propagation.propagator import Walker
 from trt_vos.runtime.result import FrameResult
-from trt_vos.runtime.walker import Walker
 
 _log = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ from trt_vos import __version__
 from trt_vos.jobs.filling import Filling
 from trt_vos.jobs.fingerprints import DONE_FRAMES
 from trt_vos.jobs.inputs import Inputs
-from trt_vos.jobs.record import ObjectRecord, Record, Status
-from trt_vos.runtime.core import Core
+from trt_vos.results.record import ObjectRecord, Record, Status
+from trt_vos.runtime.inference.core import Core
 from trt_vos.runtime.media.sources.opening import without_password
-from trt_vos.runtime.ranges import joined
+from trt_vos.runtime.propagation.ranges import joined
 
 
 class Report:

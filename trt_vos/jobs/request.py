@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from trt_vos.runtime.detector import LEAST_SCORE
-from trt_vos.runtime.marks import Prompt
-from trt_vos.runtime.media.prompts.prompt_file import Entry
-from trt_vos.runtime.media.sinks.layout import Products
+from trt_vos.runtime.detection.detector import MIN_SCORE
+from trt_vos.runtime.detection.search import EVERY
 from trt_vos.runtime.media.sources.frame_files import is_pattern
-from trt_vos.runtime.search import EVERY
-from trt_vos.runtime.snapshots import MOST_FILES
+from trt_vos.runtime.media.writers.layout import OutputOptions
+from trt_vos.runtime.prompts.prompt import Prompt
+from trt_vos.runtime.prompts.prompt_file import PromptEntry
+from trt_vos.runtime.propagation.snapshots import MAX_FILES
 
 
 @dataclass(frozen=True)
@@ -21,10 +21,10 @@ class Request:
     object_masks: Sequence[Path] = ()  # files, or folders of them, each of one object
     prompts_file: Path | None = None  # ours, or a file or folder of labels
     prompts: Sequence[Prompt] = ()
-    entries: Sequence[Entry] = ()  # as a prompts file has them
+    entries: Sequence[PromptEntry] = ()  # as a prompts file has them
     detect: str | None = None  # classes, with commas between
     detect_every: int = EVERY
-    detect_score: float = LEAST_SCORE
+    detect_score: float = MIN_SCORE
     expects_prompts: bool = False  # choosing the objects ourselves then deserves a warning
     # Each of these is a frame's name, its number or a time.
     frame: str | None = None  # that `prompts` and a single mask are on
@@ -36,12 +36,12 @@ class Request:
     first_appearances: bool = False  # use of each object only its first mask, as benchmarks do
     max_objects: int = 3
     forward_only: bool = False
-    products: Products = field(default_factory=Products)
+    products: OutputOptions = field(default_factory=OutputOptions)
     overwrite: bool = False
     resume: bool = False
     update: bool = False  # like `resume`, but the marks may have changed
     latest: bool = False  # a live source drops the frames that tracking is too slow for
-    snapshots: int = MOST_FILES  # the most that a finished result keeps
+    snapshots: int = MAX_FILES  # the most that a finished result keeps
 
     @property
     def goes_on(self) -> bool:

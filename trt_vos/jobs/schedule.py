@@ -12,14 +12,14 @@ from trt_vos.errors import InputError
 from trt_vos.jobs import mask_files
 from trt_vos.jobs.given import Given, MarkReader, MaskFile
 from trt_vos.jobs.request import Request
-from trt_vos.runtime.marks import Mark, Marks, marks_of
-from trt_vos.runtime.media.prompts.label_files import read_any_prompts
-from trt_vos.runtime.media.prompts.prompt_file import Entry
-from trt_vos.runtime.media.prompts.writing import mark_entries, prompts_text
+from trt_vos.runtime.masks.packed import PackedMask
 from trt_vos.runtime.media.sources.contract import Source
 from trt_vos.runtime.media.sources.positions import position
-from trt_vos.runtime.region import Region
-from trt_vos.runtime.route import Route
+from trt_vos.runtime.prompts.label_files import read_any_prompts
+from trt_vos.runtime.prompts.prompt import Annotation, Annotations, annotations_of
+from trt_vos.runtime.prompts.prompt_file import PromptEntry
+from trt_vos.runtime.prompts.writing import annotation_entries, prompts_text
+from trt_vos.runtime.propagation.plan import Route
 from trt_vos.storage import digest
 
 _log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ class Schedule:
             raise InputError(f"--end {request.end} comes before --start {request.start}")
         self.names: dict[int, str] = {}
         self.classes: dict[int, str] = {}
-        self.marks: dict[int, Marks] = {}
+        self.marks: dict[int, Annotations] = {}
         self.paths = [request.prompts_file] if request.prompts_file else []  # all that are read
         self._given: dict[int, Given] = defaultdict(Given)
 
@@ -58,7 +58,7 @@ class Schedule:
         given_any = request.mask or request.prompts or request.entries or request.prompts_file
         self.is_unprompted = not (given_any or request.object_masks or self.detects)
         self._drop_outside()
-        self.first_marks: dict[int, tuple[int, Region | None]] = {}  # id: frame and mask
+        self.first_marks: dict[int, tuple[int, PackedMask | None]] = {}  # id: frame and mask
         for index, given in sorted(self._given.items()):
             self._set(index, self._reader.marks(index, given, self.first_marks))
         self._warn_of_files_for_objects()
@@ -100,7 +100,7 @@ class Schedule:
                 *(self._request.mask, mask_files.PER_OBJECT),
             )
 
-    def _add_entry(self, entry: Entry, chosen: int) -> None:
+    def _add_entry(self, entry: PromptEntry, chosen: int) -> None:
         where = str(self._request.prompts_file)
         given = self._given[
             chosen if entry.frame is None else position(self._source, entry.frame, where)
@@ -135,7 +135,7 @@ class Schedule:
                 "ignoring the prompts of %d frames outside --start and --end", len(outside)
             )
 
-    def _set(self, index: int, marks: Marks) -> None:
+    def _set(self, index: int, marks: Annotations) -> None:
         if marks:
             self.marks[index] = marks
         for mark in marks:
@@ -155,7 +155,7 @@ class Schedule:
                     tracked -= {mark.id} if mark.removes else set()
                     tracked |= {mark.id} if mark.starts else set()
 
-    def _report_untracked(self, index: int, mark: Mark) -> None:
+    def _report_untracked(self, index: int, mark: Annotation) -> None:
         where = f"frame {self._source.name_of(index)}"
         if mark.id in self.first_marks:
             _log.warning(
@@ -169,7 +169,7 @@ class Schedule:
     def mark_found(self, labels: np.ndarray, classes: dict[int, str]) -> None:
         """Where the user marked nothing, the objects found on the anchor are its mask."""
         self.classes = classes
-        self._set(self.anchor, marks_of(self._source.size, labels, (), void=False))
+        self._set(self.anchor, annotations_of(self._source.size, labels, (), void=False))
 
     def route(self) -> Route:
         return Route(self.marks, self.start, self._request.forward_only or self.detects)
@@ -193,7 +193,7 @@ class Schedule:
             {"id": x, "name": self.names.get(x), "class": self.classes.get(x)}
             for x in sorted({*self.names, *self.classes})
         )
-        return prompts_text([*described, *mark_entries(self.marks, self._source.size)])
+        return prompts_text([*described, *annotation_entries(self.marks, self._source.size)])
 
     def fingerprint(self) -> str:
         return digest([self.start, self.end, self.anchor, Route(self.marks).checksums])

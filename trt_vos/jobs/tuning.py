@@ -24,9 +24,9 @@ from trt_vos.errors import TrtVosError
 from trt_vos.isolation import isolated
 from trt_vos.plugins.geometry import MEMORY_ATTENTION
 from trt_vos.runtime.backends.tensorrt import TensorRtBackend
-from trt_vos.runtime.core import Core
 from trt_vos.runtime.engine import Engine
-from trt_vos.runtime.marks import marks_of
+from trt_vos.runtime.inference.core import Core
+from trt_vos.runtime.prompts.prompt import annotations_of
 
 _log = logging.getLogger(__name__)
 _SIZE = (480, 854)
@@ -49,7 +49,7 @@ def _stage_seconds(
         ):
             before = core.stage_seconds
             core.predict(rgb)
-            core.commit(() if index else marks_of(_SIZE, labels * (labels <= MAX_BATCH), ()))
+            core.commit(() if index else annotations_of(_SIZE, labels * (labels <= MAX_BATCH), ()))
             spent.append({x: y - before.get(x, 0) for x, y in core.stage_seconds.items()})
     return {role: min(frame.get(role, 0) for frame in spent[_WARM_UP:]) for role in spent[-1]}
 

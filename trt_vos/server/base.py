@@ -14,7 +14,7 @@ from trt_vos.failures import explained
 from trt_vos.formats import first_fault
 from trt_vos.runtime.engine import Engine
 
-MOST_JSON_BYTES = 1 << 20
+MAX_JSON_BYTES = 1 << 20
 _log = logging.getLogger(__name__)
 
 
@@ -48,7 +48,7 @@ def new_app(title: str, engine: Engine) -> FastAPI:
         openapi_url="/api/openapi.json",
         docs_url=None,  # these two pages load scripts from the network
         redoc_url=None,
-        max_body_size=MOST_JSON_BYTES,
+        max_body_size=MAX_JSON_BYTES,
     )
     for kind in (TrtVosError, CudaError, OSError):
         app.add_exception_handler(kind, _failure)

@@ -6,16 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from trt_vos.errors import InputError
-from trt_vos.runtime.core import Core
 from trt_vos.runtime.engine import Engine
-from trt_vos.runtime.marks import Mark, Marks, checked, in_order
-from trt_vos.runtime.masks import Masks
-from trt_vos.runtime.media.prompts.prompt_file import Entry
-from trt_vos.runtime.media.prompts.shapes import filled
-from trt_vos.runtime.region import Region
+from trt_vos.runtime.inference.core import Core
+from trt_vos.runtime.masks.frame_masks import Masks
+from trt_vos.runtime.masks.packed import PackedMask
+from trt_vos.runtime.prompts.prompt import Annotation, Annotations, checked, in_order
+from trt_vos.runtime.prompts.prompt_file import PromptEntry
+from trt_vos.runtime.prompts.shapes import filled
 
 
-def _drawn(entry: Entry, size: tuple[int, int]) -> Region:
+def _drawn(entry: PromptEntry, size: tuple[int, int]) -> PackedMask:
     mask = filled(entry.polygons, size) if entry.polygons else np.zeros(size, bool)
     if entry.rle:
         if entry.rle.size != size:
@@ -23,20 +23,20 @@ def _drawn(entry: Entry, size: tuple[int, int]) -> Region:
         mask |= entry.rle.mask()
     if not mask.any():
         raise InputError(f"object {entry.id}: the mask holds no pixel of the frame")
-    return Region.of(mask)
+    return PackedMask.of(mask)
 
 
-def _marks(entries: Sequence[Entry], size: tuple[int, int]) -> Marks:
-    marks: dict[int, Mark] = {}
+def _marks(entries: Sequence[PromptEntry], size: tuple[int, int]) -> Annotations:
+    marks: dict[int, Annotation] = {}
     for entry in entries:
         assert entry.id is not None  # only an entry with a mask file may have none
-        mark = marks.get(entry.id, Mark(entry.id))
+        mark = marks.get(entry.id, Annotation(entry.id))
         if entry.polygons or entry.rle:
-            mark = mark.followed_by(Mark(entry.id, mask=_drawn(entry, size)))
+            mark = mark.followed_by(Annotation(entry.id, mask=_drawn(entry, size)))
         if prompt := entry.prompt:
             mark = mark.followed_by(checked(prompt, size))
         if entry.remove:
-            mark = Mark(entry.id, removes=True)
+            mark = Annotation(entry.id, removes=True)
         marks[entry.id] = replace(mark, corrects=entry.correction)
     return in_order(marks.values())
 
@@ -53,7 +53,7 @@ class Follower:
         if core:
             core.close()
 
-    def step(self, rgb: np.ndarray, entries: Sequence[Entry]) -> Masks:
+    def step(self, rgb: np.ndarray, entries: Sequence[PromptEntry]) -> Masks:
         """After an `InputError`, the frame counts as not sent."""
         size = rgb.shape[:2]
         marks = _marks(entries, size)

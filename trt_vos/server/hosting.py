@@ -13,7 +13,7 @@ from starlette.types import ASGIApp
 from trt_vos.errors import InputError
 from trt_vos.server.guard import Access, Guard
 
-MOST_MESSAGE_BYTES = 32 << 20  # a raw frame of 4096x2160 fits
+MAX_MESSAGE_BYTES = 32 << 20  # a raw frame of 4096x2160 fits
 _TOKEN_VARIABLE = "TRT_VOS_TOKEN"
 _SHUTDOWN_SECONDS = 3
 
@@ -58,7 +58,7 @@ class Host:
             log_level="warning",
             access_log=False,  # addresses hold the token
             proxy_headers=False,
-            ws_max_size=MOST_MESSAGE_BYTES,
+            ws_max_size=MAX_MESSAGE_BYTES,
             ws_per_message_deflate=False,
             timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
         )

@@ -10,11 +10,11 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from trt_vos.engines.manifest import MAX_SIDE
 from trt_vos.errors import InputError
 from trt_vos.formats import first_fault
-from trt_vos.runtime import rle
-from trt_vos.runtime.labels import MOST_OBJECTS, check_size, rgb_of
-from trt_vos.runtime.media.prompts.prompt_file import Entry
+from trt_vos.runtime.masks import rle
+from trt_vos.runtime.masks.labels import MAX_OBJECTS, check_size, rgb_of
+from trt_vos.runtime.prompts.prompt_file import PromptEntry
 from trt_vos.runtime.result import ObjectResult
-from trt_vos.server.base import MOST_JSON_BYTES
+from trt_vos.server.base import MAX_JSON_BYTES
 
 _Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
 Reply = dict[str, Any]
@@ -26,7 +26,7 @@ class _Message(BaseModel):
 
 class Prompts(_Message):
     type: Literal["prompts"]
-    prompts: Annotated[list[Entry], Field(max_length=MOST_OBJECTS)]
+    prompts: Annotated[list[PromptEntry], Field(max_length=MAX_OBJECTS)]
 
 
 class Raw(_Message):
@@ -44,8 +44,8 @@ _TEXT: TypeAdapter[Prompts | Raw] = TypeAdapter(
 
 
 def parsed(text: str) -> Prompts | Raw:
-    if len(text) > MOST_JSON_BYTES:
-        raise InputError(f"a text message may have up to {MOST_JSON_BYTES >> 20} MB")
+    if len(text) > MAX_JSON_BYTES:
+        raise InputError(f"a text message may have up to {MAX_JSON_BYTES >> 20} MB")
     try:
         message = _TEXT.validate_json(text)
     except ValidationError as error:

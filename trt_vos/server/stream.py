@@ -15,14 +15,14 @@ from fastapi import WebSocket, WebSocketDisconnect
 from trt_vos.errors import InputError
 from trt_vos.failures import explained
 from trt_vos.runtime.engine import Engine
-from trt_vos.runtime.labels import MOST_OBJECTS
-from trt_vos.runtime.media.prompts.prompt_file import Entry
+from trt_vos.runtime.masks.labels import MAX_OBJECTS
+from trt_vos.runtime.prompts.prompt_file import PromptEntry
 from trt_vos.runtime.result import ObjectResult
 from trt_vos.server import protocol
 from trt_vos.server.follower import Follower
 from trt_vos.server.metrics import Metrics
 
-MOST_MARKED_FRAMES = 4  # that wait; beyond them, the client's messages are not read
+MAX_MARKED_FRAMES = 4  # that wait; beyond them, the client's messages are not read
 _FAILED, _EXPIRED = 1011, 4408  # codes of closing
 _log = logging.getLogger(__name__)
 
@@ -30,10 +30,10 @@ _log = logging.getLogger(__name__)
 class Pool:
     """The engine, and the turns that streams take on it."""
 
-    def __init__(self, engine: Engine, most_streams: int, idle_seconds: float) -> None:
-        self.engine, self.most_streams, self.idle_seconds = engine, most_streams, idle_seconds
+    def __init__(self, engine: Engine, max_streams: int, idle_seconds: float) -> None:
+        self.engine, self.max_streams, self.idle_seconds = engine, max_streams, idle_seconds
         # One frame uses all of a CPU's cores, and a GPU overlaps the work of several.
-        at_once = 1 if engine.gpu is None else most_streams
+        at_once = 1 if engine.gpu is None else max_streams
         self.threads = ThreadPoolExecutor(at_once, "trt-vos-stream")
         self.turns = asyncio.Semaphore(at_once)
         self.metrics, self.open_streams = Metrics(), 0
@@ -44,7 +44,7 @@ class _Sent:
     number: int
     content: bytes
     raw: protocol.Raw | None
-    entries: Sequence[Entry]
+    entries: Sequence[PromptEntry]
     arrived: float
 
 
@@ -66,12 +66,12 @@ class Stream:
                 self._inbox.pop()
                 self._dropped += 1
                 self._pool.metrics.frames.labels("dropped").inc()
-            await self._changed.wait_for(lambda: len(self._inbox) <= MOST_MARKED_FRAMES)
+            await self._changed.wait_for(lambda: len(self._inbox) <= MAX_MARKED_FRAMES)
             self._inbox.append(sent)
             self._changed.notify_all()
 
     async def _read(self) -> None:
-        numbers, raw, entries = count(), None, list[Entry]()
+        numbers, raw, entries = count(), None, list[PromptEntry]()
         while (message := await self._socket.receive())["type"] == "websocket.receive":
             if (content := message.get("bytes")) is not None:
                 await self._put(_Sent(next(numbers), content, raw, entries, time.monotonic()))
@@ -81,8 +81,8 @@ class Stream:
                 said = protocol.parsed(message["text"])
                 if isinstance(said, protocol.Raw):
                     raw = said
-                elif len(entries) + len(said.prompts) > MOST_OBJECTS:
-                    raise InputError(f"a frame may have up to {MOST_OBJECTS} prompts")
+                elif len(entries) + len(said.prompts) > MAX_OBJECTS:
+                    raise InputError(f"a frame may have up to {MAX_OBJECTS} prompts")
                 else:
                     entries = entries + said.prompts
             except InputError as error:

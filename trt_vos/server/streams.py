@@ -32,10 +32,10 @@ def streams_app(pool: Pool) -> FastAPI:
     async def stream(socket: WebSocket) -> None:
         await socket.accept()
         own, ending = Stream(socket, pool), "closed"
-        if pool.open_streams >= pool.most_streams:
+        if pool.open_streams >= pool.max_streams:
             metrics.endings.labels("refused").inc()
             full = (
-                f"the server has its {pool.most_streams} streams; try later, or raise --max-streams"
+                f"the server has its {pool.max_streams} streams; try later, or raise --max-streams"
             )
             await own.close(_TRY_LATER, full)
             return

@@ -13,7 +13,7 @@ from av.container import InputContainer
 from av.video.reformatter import Interpolation, VideoReformatter
 
 from trt_vos.errors import InputError
-from trt_vos.runtime.labels import check_size
+from trt_vos.runtime.masks.labels import check_size
 from trt_vos.runtime.media.deep import of_picture
 from trt_vos.runtime.media.levels import SAMPLED_FRAMES, as_rgb
 from trt_vos.runtime.media.sources.colours import colour_warnings, matrix_of
@@ -71,38 +71,38 @@ class Decoder:
 
     def timestamps(self, since: int) -> tuple[list[int], list[int]]:
         """Those of all frames and of keyframes, in order, without decoding. Empty if unreliable."""
-        stamps, keys = [], []
+        pts_list, keys = [], []
         try:
             for packet in self.container.demux(self.stream):
                 if packet.size and (packet.pts is None or packet.is_corrupt):
                     return [], []
                 if packet.size and packet.pts is not None:
-                    stamps += [packet.pts] * (packet.pts >= since and not packet.is_discard)
+                    pts_list += [packet.pts] * (packet.pts >= since and not packet.is_discard)
                     keys += [packet.pts] * packet.is_keyframe
         except av.FFmpegError:
             return [], []
-        is_reliable = len(set(stamps)) == len(stamps) and keys == sorted(keys)
-        return (sorted(stamps), keys) if is_reliable else ([], [])
+        is_reliable = len(set(pts_list)) == len(pts_list) and keys == sorted(keys)
+        return (sorted(pts_list), keys) if is_reliable else ([], [])
 
-    def _packets_from(self, stamp: int) -> Iterator[Any]:
+    def _packets_from(self, pts: int) -> Iterator[Any]:
         """From the keyframe with this timestamp. Some containers seek to a place just after it."""
         for seconds in _SEEK_MARGINS:
-            target = stamp - int(seconds / (self.stream.time_base or 1))
+            target = pts - int(seconds / (self.stream.time_base or 1))
             try:
                 self.container.seek(target, stream=self.stream)
                 packets = self.container.demux()
                 own = (x for x in packets if x.stream.index == self.stream.index and x.is_keyframe)
-                found = next((x for x in own if x.pts is not None and x.pts >= stamp), None)
+                found = next((x for x in own if x.pts is not None and x.pts >= pts), None)
             except av.FFmpegError:
                 continue
-            if found is not None and found.pts == stamp:
+            if found is not None and found.pts == pts:
                 return chain([found], packets)
         return iter(())
 
-    def pictures_from(self, stamp: int) -> Iterator[av.VideoFrame]:
+    def pictures_from(self, pts: int) -> Iterator[av.VideoFrame]:
         """From the keyframe with this timestamp on; none if it cannot be found."""
-        pictures = self.pictures(self._packets_from(stamp))
-        return dropwhile(lambda x: x.pts is not None and x.pts < stamp, pictures)
+        pictures = self.pictures(self._packets_from(pts))
+        return dropwhile(lambda x: x.pts is not None and x.pts < pts, pictures)
 
     def pictures(self, packets: Iterator[Any] | None = None) -> Iterator[av.VideoFrame]:
         try:
@@ -188,9 +188,9 @@ def timed(
     """Each picture with a time that always rises, even where timestamps are missing or do not."""
     time, base = None, decoder.stream.time_base
     for picture in pictures:
-        stamp = picture.pts * base if picture.pts is not None and base else None
+        pts = picture.pts * base if picture.pts is not None and base else None
         if time is None:
-            time = first_time or stamp or Fraction(0)
+            time = first_time or pts or Fraction(0)
         else:
-            time = stamp if stamp is not None and stamp > time else time + 1 / decoder.rate
+            time = pts if pts is not None and pts > time else time + 1 / decoder.rate
         yield picture, time

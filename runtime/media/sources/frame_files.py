@@ -10,7 +10,7 @@ from natsort import natsorted, ns
 from trt_vos.errors import InputError
 from trt_vos.ownership import PRIVATE
 from trt_vos.runtime.media.images import FIRST_SUFFIXES, image_files
-from trt_vos.runtime.media.sinks.layout import FOUND, PREVIEW
+from trt_vos.runtime.media.writers.layout import FOUND, PREVIEW
 
 _log = logging.getLogger(__name__)
 _PLACEHOLDER = re.compile(r"%0?\d*d|#+")

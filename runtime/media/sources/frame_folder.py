@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from trt_vos.runtime.labels import rgb_of
+from trt_vos.runtime.masks.labels import rgb_of
 from trt_vos.runtime.media.deep import read_deep
 from trt_vos.runtime.media.images import last_number, open_image
 from trt_vos.runtime.media.sources.reading import Reading

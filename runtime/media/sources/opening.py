@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from trt_vos.errors import InputError
-from trt_vos.runtime.labels import Picture
+from trt_vos.runtime.masks.labels import Picture
 from trt_vos.runtime.media.images import FIRST_SUFFIXES, SUFFIXES
 from trt_vos.runtime.media.sources.contract import Source
 from trt_vos.runtime.media.sources.frame_files import (

@@ -16,28 +16,28 @@ class Timetable:
 
     def __init__(self, open_decoder: Callable[[], Decoder], first_stamp: int) -> None:
         self.open_decoder, self._first_stamp = open_decoder, first_stamp
-        self.stamps: list[int] = []  # empty if they are unreliable
+        self.pts_list: list[int] = []  # empty if they are unreliable
         self._keys: list[int] = []
         self._listing = threading.Lock()
         self.is_listed = False
 
-    def list_stamps(self) -> None:
+    def list_pts(self) -> None:
         with self._listing:
             if not self.is_listed:
                 decoder = self.open_decoder()
                 with decoder.container:
-                    self.stamps, self._keys = decoder.timestamps(since=self._first_stamp)
+                    self.pts_list, self._keys = decoder.timestamps(since=self._first_stamp)
                 self.is_listed = True
 
     def key_stamp(self, index: int) -> int | None:
         """That of the keyframe from which a frame is decoded, if it is known."""
-        self.list_stamps()
-        place = bisect_right(self._keys, self.stamps[index]) if index < len(self.stamps) else 0
+        self.list_pts()
+        place = bisect_right(self._keys, self.pts_list[index]) if index < len(self.pts_list) else 0
         return self._keys[place - 1] if place else None
 
     def keyframe_before(self, index: int) -> int:
-        stamp = self.key_stamp(index)
-        return index if stamp is None else bisect_left(self.stamps, stamp)
+        pts = self.key_stamp(index)
+        return index if pts is None else bisect_left(self.pts_list, pts)
 
 
 class Seeker:
@@ -53,16 +53,16 @@ class Seeker:
         """None where timestamps do not lead to it."""
         if (key := self._timetable.key_stamp(index)) is None:
             return None
-        stamp, reached, self._reached = self._timetable.stamps[index], self._reached, None
+        pts, reached, self._reached = self._timetable.pts_list[index], self._reached, None
         self._decoder = decoder = self._decoder or self._timetable.open_decoder()
-        decoder.first_wanted = stamp
-        if reached is None or not key <= reached < stamp:
+        decoder.first_wanted = pts
+        if reached is None or not key <= reached < pts:
             self._pictures = timed(decoder, decoder.pictures_from(key))
         for picture, time in self._pictures:
-            if picture.pts == stamp:
-                self._reached = stamp
+            if picture.pts == pts:
+                self._reached = pts
                 return Frame(index, numeral(index), decoder.rgb(picture, self._coded_size), time)
-            if picture.pts is None or picture.pts > stamp:
+            if picture.pts is None or picture.pts > pts:
                 break
         return None
 

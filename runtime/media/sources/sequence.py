@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from trt_vos.errors import InputError
-from trt_vos.runtime.labels import Picture, as_frame
+from trt_vos.runtime.masks.labels import Picture, as_frame
 from trt_vos.runtime.media.sources.contract import Frame, Frames, Source, numeral
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from trt_vos.errors import InputError
-from trt_vos.runtime.labels import rgb_of
+from trt_vos.runtime.masks.labels import rgb_of
 from trt_vos.runtime.media.deep import Deep
 from trt_vos.runtime.media.levels import SAMPLED_FRAMES, as_rgb, levels_of
 from trt_vos.runtime.media.sources.contract import Frame, Frames, Pictures, Source

@@ -35,7 +35,7 @@ _log = logging.getLogger(__name__)
 _EXACT_CODECS = ("h264", "hevc", "vp9", "av1")  # their standards fix every decoded bit
 _HELD_BYTES = 256 << 20  # of frames in memory while going backward; more wait on disk
 _DISK_SHARE = 0.25  # of the free space, for those
-_LEAST_RUN = 8  # frames between two places to start from, where every frame is a keyframe
+_MIN_RUN = 8  # frames between two places to start from, where every frame is a keyframe
 _NEAR = 64  # frames that are as quick to count as to seek over
 _Picture = tuple[int, Decoder, av.VideoFrame, Fraction]
 
@@ -43,7 +43,7 @@ _Picture = tuple[int, Decoder, av.VideoFrame, Fraction]
 @dataclass(frozen=True)
 class _Keyframe:
     index: int
-    stamp: int
+    pts: int
     time: Fraction
 
 
@@ -126,7 +126,7 @@ class Video(Source):
     def _count(self, index: int, picture: av.VideoFrame, time: Fraction) -> None:
         self._checksums.append(_checksum(picture))
         latest = self._keyframes[-1] if self._keyframes else None
-        is_far = index >= (latest.index if latest else 0) + _LEAST_RUN
+        is_far = index >= (latest.index if latest else 0) + _MIN_RUN
         if picture.key_frame and is_far and picture.pts is not None:
             self._keyframes.append(_Keyframe(index, picture.pts, time))
 
@@ -142,7 +142,7 @@ class Video(Source):
         decoder = self._open()
         with decoder.container:
             index, start = (keyframe.index, keyframe.time) if keyframe else (0, None)
-            pictures = decoder.pictures_from(keyframe.stamp) if keyframe else decoder.pictures()
+            pictures = decoder.pictures_from(keyframe.pts) if keyframe else decoder.pictures()
             for picture, time in timed(decoder, pictures, start):
                 if self._leaves_gpu(decoder):
                     return False
@@ -241,19 +241,19 @@ class Video(Source):
             yield from (index for index, *_ in pictures)
 
     def index_at(self, seconds: Fraction) -> int:
-        self._timetable.list_stamps()
-        if not (stamps := self._timetable.stamps):
+        self._timetable.list_pts()
+        if not (pts_list := self._timetable.pts_list):
             return super().index_at(seconds)
-        stamp = stamps[0] + seconds / self._time_base
-        beyond = max(0, int((stamp - stamps[-1]) * self._time_base * self.rate))
-        return bisect_right(stamps, stamp) - 1 + beyond
+        pts = pts_list[0] + seconds / self._time_base
+        beyond = max(0, int((pts - pts_list[-1]) * self._time_base * self.rate))
+        return bisect_right(pts_list, pts) - 1 + beyond
 
     def likely_count(self) -> int:
         return self.count or max(1, round(self._seconds * self.rate))
 
     def listed_count(self) -> int | None:
-        self._timetable.list_stamps()
-        return len(self._checksums) if self._is_counted else len(self._timetable.stamps) or None
+        self._timetable.list_pts()
+        return len(self._checksums) if self._is_counted else len(self._timetable.pts_list) or None
 
     @functools.cached_property
     def fingerprint(self) -> str:

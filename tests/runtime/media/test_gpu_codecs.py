@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from trt_vos import cuda
-from trt_vos.runtime.media.sinks.overlay import overlay_writer
 from trt_vos.runtime.media.sources import video
 from trt_vos.runtime.media.sources.decoding import open_decoder
+from trt_vos.runtime.media.writers.overlay import overlay_writer
 
 
 def pictures(path, gpu=None):

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from support.videos import blocks, quarters, write
-from trt_vos.runtime.media.sinks.overlay import overlay_writer
-from trt_vos.runtime.media.sinks.painting import Painter
 from trt_vos.runtime.media.sources.opening import open_source
+from trt_vos.runtime.media.writers.overlay import overlay_writer
+from trt_vos.runtime.media.writers.painting import Painter
 
 
 @pytest.mark.parametrize(

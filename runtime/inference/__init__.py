@@ -1,0 +1,1 @@
+"""One frame through the networks: stages, crops, clicks, merging and saved state."""

@@ -1,0 +1,1 @@
+"""Masks in memory: label maps, packed masks, logits, and the rule for overlaps."""

@@ -1,1 +1,0 @@
-"""The formats that `trt-vos export` writes."""

@@ -1,0 +1,1 @@
+"""The writers of videos, pictures and data sets, with a file for each format."""

@@ -1,0 +1,112 @@
+"""The prompts file: JSON that marks, corrects, names and removes objects on any frames."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from trt_vos.errors import InputError
+from trt_vos.runtime.masks.labels import MAX_ID
+from trt_vos.runtime.prompts.prompt import Prompt
+from trt_vos.runtime.prompts.shapes import Polygon, RunLengths
+from trt_vos.storage import read_text
+
+FORMAT = 1
+_FORMS = dict.fromkeys(("points", "negative_points"), "[[x, y]], or [[x, y], [x, y], ...]")
+_FORMS |= {"box": "[left, top, right, bottom]", "polygons": "[[[x, y], [x, y], [x, y], ...]]"}
+Colour = Annotated[str, Field(pattern="^#[0-9a-fA-F]{6}$")]
+
+
+class PromptEntry(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    frame: Annotated[int, Field(ge=0)] | str | None = None  # a position from 0, or a name
+    id: Annotated[int, Field(ge=1, le=MAX_ID)] | None = None
+    name: str | None = None
+    class_name: str | None = Field(None, alias="class")
+    colour: Colour | None = None  # this and `hidden` say how the studio shows the object
+    hidden: bool = False
+    points: list[tuple[float, float]] = []
+    negative_points: list[tuple[float, float]] = []
+    box: tuple[float, float, float, float] | None = None
+    mask: str | None = None  # a path from the file's folder
+    polygons: list[Polygon] = []
+    rle: RunLengths | None = None
+    remove: bool = False
+    absent: bool = False
+    correction: bool = False  # it mends the object where it is tracked, and never starts it
+
+    @property
+    def has_clicks(self) -> bool:
+        return bool(self.points or self.negative_points or self.box)
+
+    @property
+    def has_mask(self) -> bool:
+        return bool(self.mask or self.polygons or self.rle)
+
+    @property
+    def prompt(self) -> Prompt | None:
+        """Its clicks and box, or its `absent`."""
+        if self.id is None or not (self.has_clicks or self.absent):
+            return None
+        return Prompt(self.id, self.points, self.negative_points, self.box, self.absent)
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        is_marked = self.has_clicks or self.has_mask
+        is_drawn = self.polygons or self.rle
+        is_described = self.name or self.class_name or self.colour or self.hidden
+        if self.id is None and (
+            self.has_clicks or is_drawn or self.remove or self.absent or is_described
+        ):
+            raise ValueError('it needs an "id"')
+        if self.remove and is_marked:
+            raise ValueError("it cannot both remove and mark an object")
+        if self.absent and (is_marked or self.remove):
+            raise ValueError("an object that is absent cannot also be marked or removed")
+        if not (is_marked or self.remove or self.absent or is_described):
+            raise ValueError(
+                'it needs "points", "box", "mask", "polygons", "rle", "name", "class", '
+                '"absent" or "remove"'
+            )
+        return self
+
+
+def checked_entry(prompt: object, where: str) -> PromptEntry:
+    try:
+        return PromptEntry.model_validate(prompt)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        field = "".join(f', "{name}"' for name in fault["loc"][:1])
+        message = fault["msg"].removeprefix("Value error, ")
+        if form := _FORMS.get(str(fault["loc"][0]) if fault["loc"] else ""):
+            message += f"; write it as {form}"
+        raise InputError(f"{where}{field}: {message}") from error
+
+
+def read_json(path: Path, max_bytes: int) -> object:
+    try:
+        # JSON is Unicode, but the first release took this code page too.
+        return json.loads(read_text(path, max_bytes, ["cp1252"]))
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}, line {error.lineno}: {error.msg}; it must be JSON") from error
+    except RecursionError as error:
+        raise InputError(f"{path} is nested too deeply to be a prompts file") from error
+
+
+def entries_in(path: Path, content: object) -> list[PromptEntry]:
+    fields = content if isinstance(content, dict) else {}
+    version, prompts = fields.get("format"), fields.get("prompts")
+    if isinstance(version, int) and version > FORMAT:
+        raise InputError(f"{path} has format {version}, from a newer trt-vos; upgrade trt-vos")
+    if version != FORMAT or not isinstance(prompts, list):
+        raise InputError(
+            f'{path} must hold {{"format": {FORMAT}, "prompts": [{{...}}, ...]}}, '
+            "or be a COCO or LabelMe file"
+        )
+    entries = [checked_entry(x, f"{path}, prompt {n}") for n, x in enumerate(prompts, 1)]
+    for entry in entries:
+        if entry.mask:
+            entry.mask = str(path.parent / entry.mask.replace("\\", "/"))
+    return entries

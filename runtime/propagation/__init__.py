@@ -1,0 +1,1 @@
+"""Tracking through a clip: its order, what each mask depends on, and where masks are kept."""

@@ -1,0 +1,345 @@
+"""The studio's work on a result folder, without its page."""
+
+import errno
+import json
+import shutil
+import threading
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydantic import TypeAdapter
+
+from standins.colour_engine import RED
+from support import squares, videos
+from support.running import files_in, masks_in, result_in
+from support.serving import PATIENCE, Server, until
+from trt_vos import Engine, InputError
+from trt_vos.cli import main
+from trt_vos.jobs.export_results.job import FORMATS
+from trt_vos.runtime.inference.core import Core
+from trt_vos.studio.brush import stroke_mask
+from trt_vos.studio.edits import Edit
+from trt_vos.studio.exports import Export, export_path
+from trt_vos.studio.project import Project
+
+PERSON, DOG = {"x": 58, "y": 45}, {"x": 18, "y": 75}
+EDITS = TypeAdapter(Edit)
+
+
+class Work(Project):
+    def do(self, kind, **fields):
+        return self.edit(EDITS.validate_python({"kind": kind, **fields}))[1]
+
+    def idle(self):
+        return until(lambda: (state := self.state()).activity is None and state)
+
+    def tracked(self, direction="both"):
+        self.track(direction)
+        state = self.idle()
+        assert state.failure is None
+        return state
+
+    def masks(self, index):
+        status, regions = self.previews.shown(self.document, index)
+        return status, {x: region.mask(self.source.size) for x, region in regions.items()}
+
+
+@pytest.fixture(scope="module")
+def engine(colours):
+    return Engine(colours)
+
+
+@pytest.fixture
+def opening(engine, cli):
+    squares.save("street", squares.street())
+    with ExitStack() as projects:
+
+        def opening(clip="street", engine=engine, **more):
+            projects.close()
+            return projects.enter_context(closing(Work(engine, Path(clip), Path("out"), **more)))
+
+        opening.close = projects.close
+        yield opening
+
+
+def check_equals_infer(colours, folder=Path(), *flags):
+    arguments = [folder / "street", "--engine", colours, "--prompts", folder / "out/prompts.json"]
+    assert main(["infer", *map(str, [*arguments, *flags, "--out", folder / "own"])]) == 0
+    (files, run), (in_studio, its_run) = result_in(folder / "own"), result_in(folder / "out")
+    assert run == its_run and {**files, "prompts.json": in_studio["prompts.json"]} == in_studio
+
+
+def an_edit(kind, **fields):
+    return st.fixed_dictionaries({"kind": st.just(kind), **fields})
+
+
+ON_FRAME = {"frame": st.sampled_from([0, 2, 5, 8, 11]), "id": st.integers(1, 2)}
+POINTS = st.lists(st.tuples(st.floats(30, 80), st.floats(20, 70)), min_size=1, max_size=3)
+STEPS = st.one_of(
+    an_edit("click", **ON_FRAME, x=st.floats(52, 68), y=st.floats(32, 58), negative=st.booleans()),
+    an_edit("box", **ON_FRAME, box=st.just([8, 60, 28, 88])),
+    an_edit("stroke", **ON_FRAME, points=POINTS, radius=st.floats(1, 30), erase=st.booleans()),
+    *(an_edit(kind, **ON_FRAME) for kind in ("absent", "end", "clear")),
+    an_edit("describe", id=st.integers(1, 3), name=st.text(max_size=5), hidden=st.booleans()),
+    an_edit("delete", id=st.just(2)),
+    an_edit("undo"),
+    an_edit("redo"),
+    st.sampled_from(["both", "forward", "backward", "restart"]),
+)
+
+
+@settings(max_examples=30)
+@given(st.lists(STEPS, min_size=4, max_size=12))
+def test_any_work_reopens_the_same_ends_as_infer_and_can_all_be_undone(
+    engine, colours, tmp_path_factory, steps
+):
+    folder = tmp_path_factory.mktemp("work")
+    clip = squares.save(folder / "street", squares.street())
+    work = Work(engine, clip, folder / "out")
+    work.do("click", frame=5, id=1, **PERSON)
+    for step in [*steps, "restart", "both"]:
+        if step == "restart":
+            work.close()
+            before, work = work.document, Work(engine, clip, folder / "out")
+            assert work.document == before
+        with suppress(InputError):
+            if isinstance(step, dict):
+                work.do(**step)
+            elif step != "restart":
+                work.track(step)
+                work.idle()
+    with closing(work):
+        if failure := work.idle().failure:  # such as two objects with one mask
+            assert failure.startswith("frame ")
+        elif work.document.marks:
+            check_equals_infer(colours, folder)
+        while work.state().can_undo:
+            work.do("undo")
+        assert not work.document.objects and not work.document.marks
+
+
+@given(
+    st.lists(st.tuples(st.floats(-9, 40), st.floats(-9, 30)), min_size=1, max_size=4),
+    st.floats(1, 12),
+)
+def test_a_stroke_holds_the_pixels_near_its_line(points, radius):
+    ends = np.array([points[0], *points])
+    line = np.linspace(ends[:-1], ends[1:], 400).reshape(-1, 1, 1, 2)
+    distance = np.linalg.norm(
+        np.indices((20, 30))[::-1].transpose(1, 2, 0) + 0.5 - line, axis=3
+    ).min(0)
+    mask = stroke_mask(points, radius, (20, 30))
+    assert mask[distance < radius - 1e-6].all() and not mask[distance > radius + 0.1].any()
+
+
+def test_a_correction_outdates_only_its_own_leg_and_earlier_masks_stay(opening):
+    work = opening()
+    work.do("click", frame=5, id=1, **PERSON)
+    assert work.tracked("backward").tracked == [(0, 5)] and work.tracked().is_complete
+    work.do("stroke", frame=3, id=1, points=[[100, 80]], radius=5)
+    state = work.idle()
+    assert (state.tracked, state.stored, state.left_backward) == ([(4, 11)], [(0, 11)], 4)
+    assert work.masks(1)[0] == "outdated" and work.masks(1)[1][1].any()
+    status, previewed = work.masks(3)
+    assert status == "marked" and previewed[1][80, 100]
+    work.tracked()
+    np.testing.assert_equal(work.masks(3), ("tracked", previewed))
+
+
+def test_a_mark_on_a_frame_that_tracking_has_not_reached_is_a_draft(opening):
+    work = opening()
+    work.do("click", frame=0, id=1, **PERSON)
+    (warning,) = work.do("click", frame=9, id=2, x=110, y=18)
+    assert "Object 2 is tracked from frame 9 on" in warning
+    assert work.idle().stored == [] and work.masks(9)[0] == "draft" and work.masks(9)[1][2][18, 110]
+    assert work.tracked().objects[1].absent == [(0, 8)]
+
+
+def test_a_new_object_before_the_first_mark_keeps_the_others_tracked(opening):
+    work = opening()
+    work.do("click", frame=8, id=1, **PERSON)
+    work.tracked()
+    assert not work.do("click", frame=3, id=2, **DOG)
+    assert [x.absent for x in work.tracked().objects] == [[], []]
+
+
+def test_a_refused_or_unsaved_edit_changes_nothing(opening, monkeypatch):
+    work = opening()
+    work.do("click", frame=0, id=1, **PERSON)
+    before, document = files_in("out", hidden=True), work.document
+    for kind, fields, complaint in (
+        ("click", {"frame": 0, "id": 2, **PERSON}, "nearly the same"),
+        ("click", {"frame": 0, "id": 2, "negative": True, **DOG}, "click on it before"),
+        ("click", {"frame": 12, "id": 1, **DOG}, "no frame 12"),
+        ("span", {"start": 3, "end": None}, "must hold frame 0"),
+    ):
+        with pytest.raises(InputError, match=complaint):
+            work.do(kind, **fields)
+
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", full)
+    with pytest.raises(OSError):
+        work.do("describe", id=1, name="Ann")
+    assert (files_in("out", hidden=True), work.document) == (before, document)
+
+
+@pytest.mark.parametrize("cause", ["stop", "mark"])
+def test_tracking_stops_after_the_frame_at_hand(cause, opening, colours, monkeypatch):
+    reached, may_go_on, commit, count = threading.Event(), threading.Event(), Core.commit, []
+
+    def held_up(*arguments):
+        count.append(1)
+        if len(count) == 4:
+            reached.set()
+            may_go_on.wait(PATIENCE)
+        return commit(*arguments)
+
+    monkeypatch.setattr(Core, "commit", held_up)
+    work = opening()
+    work.do("click", frame=0, id=1, **PERSON)
+    work.track("both")
+    reached.wait(PATIENCE)
+    work.do("describe", id=1, name="Ann")
+    activity = work.state().activity
+    assert (activity.done, activity.total, activity.is_stopping) == (3, 12, False)
+    assert activity.seconds_left is not None and work.masks(2)[0] == "tracked"
+    work.stop() if cause == "stop" else work.do("click", frame=9, id=2, x=110, y=18)
+    may_go_on.set()
+    assert work.idle().tracked == [(0, 3)]
+    assert opening().tracked().is_complete and len(count) == 12
+    check_equals_infer(colours)
+
+
+def test_a_server_that_is_killed_while_tracking_goes_on_from_near_there(opening, colours):
+    squares.save("street", [squares.frame((RED, 40 + n % 9, 30, 30)) for n in range(400)])
+    with Server("studio", "street", "--out", "out", "--engine", colours, cwd=Path.cwd()) as server:
+        server.edit("click", frame=0, id=1, **PERSON)
+        server.ask("POST", "track")
+        until(Path("out/masks/00060.png").exists)
+    work = opening()
+    assert work.state().tracked[0][1] >= 45
+    work.tracked()
+    check_equals_infer(colours)
+
+
+def test_doubts_show_while_tracking_backward_and_after_a_restart(opening):
+    clip = squares.save("jumping", [squares.frame((RED, 40, 30, x)) for x in [16] * 3 + [30] * 6])
+    work = opening(clip)
+    work.do("click", frame=6, id=1, **PERSON)
+    assert work.tracked("backward").objects[0].jumps == [(3, 3)]
+    assert opening(clip).state().objects[0].jumps == [(3, 3)]
+
+
+def test_a_range_limits_tracking(opening, colours):
+    work = opening()
+    work.do("click", frame=5, id=1, **PERSON)
+    work.do("span", start=3, end=8)
+    with pytest.raises(InputError, match="outside the range"):
+        work.do("click", frame=9, id=1, **PERSON)
+    assert opening().tracked().is_complete
+    check_equals_infer(colours, Path(), "--start", 3, "--end", 8)
+
+
+def test_a_result_of_infer_opens_with_its_prompts_and_keeps_its_options(opening, colours, cli):
+    flags = ("--start", 1, "--end", 9, "--mattes", "soft", "--no-overlay", "--forward-only")
+    infer = ("infer", "street", "--engine", colours, "--out", "out", *flags)
+    cli(*infer, "--point", "18,75")
+    cli(*infer, "--box", "44,30,74,60", "--frame", 4, "--overwrite")
+    work = opening()
+    state = work.state()
+    assert state.is_complete and not state.warnings and (state.start, state.end) == (1, 9)
+    assert state.objects[0].marks[0].box == (44, 30, 74, 60)
+    work.do("click", frame=6, id=2, **DOG)
+    work.tracked()
+    assert "another run" in cli.refuses(*infer, "--prompts", "out/prompts.json", "--update")
+    opening.close()
+    assert cli.json(*infer, "--prompts", "out/prompts.json", "--update")["skipped"]
+    check_equals_infer(colours, Path(), *flags)
+
+
+def test_detected_objects_start_from_their_first_masks(opening, detecting, cli):
+    cli("infer", "street", "--engine", detecting, "--out", "out", "--detect", "person")
+    before, work = masks_in("out"), opening()
+    assert [(x.first_frame, x.class_name) for x in work.state().objects] == [
+        (0, "person"),
+        (10, "person"),
+    ]
+    assert "first mask" in work.state().warnings[-1] and work.masks(11)[0] == "outdated"
+    work.tracked()
+    np.testing.assert_equal(masks_in("out"), before)
+
+
+@pytest.mark.parametrize("run", ["complete", "forward"])
+def test_a_result_of_the_first_release_opens(run, opening):
+    runs = Path(__file__).parents[1] / "formats/1/runs"
+    shutil.copytree(runs / run, "out")
+    work = opening(runs / "frames")
+    assert work.state().objects and work.masks(3)[0] == "outdated" and work.masks(3)[1]
+    assert work.tracked().is_complete
+
+
+def test_a_prompts_file_that_someone_else_wrote_is_read_and_kept(opening):
+    text = json.dumps({"format": 1, "prompts": [{"id": 4, "name": "Ann", "points": [[55, 45]]}]})
+    Path("out").mkdir()
+    Path("out/prompts.json").write_text(text)
+    work = opening()
+    assert "prompts-earlier-1.json" in work.do("describe", id=4, class_name="person")[0]
+    assert not work.do("describe", id=4, name="")
+    assert Path("out/prompts-earlier-1.json").read_text() == text
+    Path("labels.txt").write_text("0 0.14 0.73 0.16 0.2\n")
+    work = opening(prompts=Path("labels.txt"))
+    assert list(work.document.objects) == [1]
+    work.do("undo")
+    assert work.document.objects[4].class_name == "person"
+
+
+def test_another_clip_and_a_lost_clip_are_explained(opening, colours, cli):
+    opening().do("click", frame=0, id=1, **PERSON)
+    with pytest.raises(InputError, match="another clip"):
+        opening(squares.save("other", squares.street(3)))
+    Path("street").rename("moved")
+    assert "--out out" in cli.refuses("studio", "out", "--engine", colours)
+    assert "trt-vos serve" in cli.refuses("studio", "camera:0", "--engine", colours)
+    assert opening("moved").document.marks
+
+
+def test_every_format_exports_and_can_be_made_again(opening):
+    work = opening(videos.write("clip.mp4", squares.street(4)))
+    work.do("click", frame=0, id=1, **PERSON)
+    for kind in (*FORMATS, "prores", "coco"):
+        work.export(Export(format=kind))
+        state = work.idle()
+        assert (state.failure, state.exported.format) == (None, kind)
+        assert export_path(Path("out"), kind).exists()
+
+
+def test_frames_far_from_a_keyframe_are_decoded_ahead_round_the_one_shown(opening, monkeypatch):
+    pixels = squares.SIZE[0] * squares.SIZE[1]
+    monkeypatch.setattr("trt_vos.studio.prefetcher._QUICK_PIXELS", 3 * pixels)
+    monkeypatch.setattr("trt_vos.studio.prefetcher._REACH_PIXELS", 8 * pixels)
+    options = {"g": "10", "sc_threshold": "0"}
+    pictures = opening(videos.write("clip.mp4", squares.street(40), options=options)).pictures
+    pictures.picture(30)
+    until(lambda: pictures.has(29))
+    assert [x for x in range(20, 40) if pictures.has(x)] == [*range(24, 31), *range(34, 38)]
+
+
+@pytest.mark.thorough
+def test_an_aot_model_takes_clicks_and_strokes_too(opening, deaott, fish):
+    shutil.copy(fish / "clip.mp4", "clip.mp4")
+    work = opening("clip.mp4", Engine(deaott))
+    work.do("box", frame=2, id=1, box=[30, 30, 125, 100])
+    work.tracked()
+    work.do("stroke", frame=4, id=1, points=[[60, 60]], radius=20)
+    work.do("click", frame=4, id=1, x=60, y=60, negative=True)
+    work.tracked()
+    flags = ["--engine", str(deaott), "--prompts", "out/prompts.json", "--out", "own"]
+    assert main(["infer", "clip.mp4", *flags]) == 0
+    np.testing.assert_equal(masks_in("out"), masks_in("own"))
+    assert masks_in("out")["00004"][60, 60] == 0

@@ -1,0 +1,1 @@
+"""`trt-vos batch`: many clips, on this machine or on a Ray cluster."""

@@ -1,0 +1,1 @@
+"""The studio: the open project, its routes and its page."""
