@@ -96,9 +96,7 @@ def main() -> None:
         count = sum(1 for _ in open_source(str(clip)).frames())
         print(f"decoding H.264: {count / (time.perf_counter() - began):.0f} frames a second")
         for name, has_overlay in (("masks", False), ("masks and overlay", True)):
-            request = Request(
-                str(clip), Path(work, name), mask, products=OutputOptions(has_overlay)
-            )
+            request = Request(str(clip), Path(work, name), mask, outputs=OutputOptions(has_overlay))
             print(f"a run with {name}: {Run(engine, request).execute().fps:.0f} frames a second")
 
 

@@ -1,12 +1,10 @@
 """Reads and checks an engine folder, and replaces one without a half-written moment."""
 
-import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 
 from trt_vos import formats
@@ -24,7 +22,7 @@ from trt_vos.engines.manifest import (
 )
 from trt_vos.engines.outdated import Outdated
 from trt_vos.errors import Damaged, InputError, explaining_damage
-from trt_vos.storage import atomic_write, sha256
+from trt_vos.storage import atomic_folder, atomic_write, clear_drafts, sha256
 
 _SCHEMA = TypeAdapter(Manifest)
 _REBUILD = "copy the folder again, or rebuild it with `trt-vos build`"
@@ -100,6 +98,8 @@ def _check(manifest: Manifest, is_part: bool) -> None:
 def read_manifest(folder: Path, *, is_part: bool = False) -> Manifest:
     """`is_part` is for a cached folder that holds a prompter or a detector alone."""
     path = folder / FILE_NAME
+    if not folder.exists():  # a build may have been killed as it swapped the folders
+        clear_drafts(folder.resolve().parent)
     if not path.is_file():
         raise InputError(
             f"{folder} is not an engine folder (it has no {FILE_NAME}); "
@@ -165,42 +165,10 @@ def _check_replaceable(folder: Path) -> None:
 @contextmanager
 def replacing(folder: Path) -> Iterator[Path]:
     """Yield an empty folder that takes the place of `folder` if the block succeeds."""
-    folder = folder.resolve()
+    clear_drafts(folder.resolve().parent)
     _check_replaceable(folder)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    draft, old, lock_path = (
-        folder.with_name(f".{folder.name}.trt-vos-{suffix}") for suffix in ("draft", "old", "lock")
-    )
-
-    def retire_old() -> None:
-        """Finish a swap, keeping any files that the user put beside ours."""
-        if old.exists() and not folder.exists():
-            old.rename(folder)
-        elif old.exists():
-            for path in set(old.iterdir()) - set(_our_files(old)):
-                path.rename(folder / path.name)
-            remove(old)
-
-    lock = FileLock(lock_path, timeout=0)
-    try:
-        lock.acquire()
-    except Timeout as error:
-        raise InputError(f"another build is writing {folder}; wait for it") from error
-    try:
-        retire_old()
-        shutil.rmtree(draft, ignore_errors=True)
-        draft.mkdir()
+    with atomic_folder(folder, lambda: {*folder.iterdir()} - {*_our_files(folder)}) as draft:
         yield draft
-        if folder.exists():
-            for path in set(folder.iterdir()) - set(_our_files(folder)):
-                if (draft / path.name).exists():
-                    raise InputError(f"{path} is not ours; move it away, or choose another --out")
-            folder.rename(old)
-        draft.rename(folder)
-    finally:
-        retire_old()
-        shutil.rmtree(draft, ignore_errors=True)
-        lock.release()
 
 
 def remove(folder: Path) -> None:

@@ -47,7 +47,7 @@ def _taken_like(table: Tensor, index: Tensor, axis: int = 0) -> Tensor:
 
 @torch.library.custom_op("trt_vos::rotate", mutates_args=())
 def rotate(tokens: Tensor, token_indices: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """Turn tokens [N, C] by the angles [token_indices, C/2] of their token_indices [N].
+    """Turn tokens [N, C] by the angles [indices, C/2] at their `token_indices` [N].
 
     The two members of a pair are half the width apart.
     """

@@ -100,8 +100,9 @@ def _take_from_each(tables: Tensor, index: Tensor) -> Tensor:
 
 
 class Sam2Network(nn.Module):
-    """A token is 16x16 pixels. Its place is its number in the image's grid, row by row, after the
-    token_indices of the earlier `sizes`. So `token_indices` [rows, columns] selects one size's position codes.
+    """A token is 16x16 pixels. Its index is its number in the image's grid, row by row, after the
+    tokens of the earlier `sizes`. So `token_indices` [rows, columns] selects one size's position
+    codes.
 
     Features are [objects, rows, columns, C]: `coarse` with 256 channels, and `middle` with 4 * 64
     and `fine` with 16 * 32, which hold a token's quarters and their quarters. A picture is
@@ -134,7 +135,7 @@ class Sam2Network(nn.Module):
             return torch.cat([code[0].flatten(1).T for code in codes])
 
         def and_nowhere(table: Tensor) -> Tensor:
-            """The place after the last is that of the pointers, which have no position."""
+            """The index after the last is that of the pointers, which have no position."""
             return functional.pad(table, (0, 0, 0, 1))
 
         constants = {

@@ -9,7 +9,7 @@ import numpy as np
 from trt_vos.errors import InputError
 from trt_vos.runtime.masks.frame_masks import Masks
 from trt_vos.runtime.masks.labels import UNCLASSED
-from trt_vos.runtime.masks.packed import Box, box_of
+from trt_vos.runtime.masks.packed import Box
 from trt_vos.runtime.media.sources.contract import Frame
 
 
@@ -18,7 +18,8 @@ class ObjectResult:
 
     def __init__(self, object_id: int, masks: Masks) -> None:
         self.id, self._masks = object_id, masks
-        self.confidence = masks.confidence[object_id]
+        self._packed = masks.objects[object_id].packed
+        self.confidence = masks.objects[object_id].confidence
         self.class_name = masks.classes.get(object_id)  # where the detector found it
 
     def __repr__(self) -> str:
@@ -34,14 +35,14 @@ class ObjectResult:
         """Opacity, uint8 [H, W], which is at least 128 exactly inside `mask`."""
         return self._masks.soft_mask(self.id)
 
-    @functools.cached_property
+    @property
     def area(self) -> int:
-        return int(np.count_nonzero(self.mask))
+        return self._packed.area
 
-    @functools.cached_property
+    @property
     def box(self) -> Box | None:
         """Left, top, right and bottom, as `Prompt` takes them; None where the object is absent."""
-        return box_of(self.mask)
+        return self._packed.box if self.area else None
 
     @functools.cached_property
     def centroid(self) -> tuple[float, float] | None:
@@ -59,8 +60,8 @@ class FrameResult:
         self.index, self.name, self.time = frame.index, frame.name, float(frame.time)
         self.rgb = frame.rgb
         self.labels = masks.labels  # [H, W]: the frontmost object; uint16 with ids above 255
-        self.objects = {x: ObjectResult(x, masks) for x in sorted(masks.confidence)}
-        self.warnings = list(masks.warnings)
+        self.objects = {x: ObjectResult(x, masks) for x in masks.objects}
+        self.warnings = masks.warnings
 
     def __repr__(self) -> str:
         return f"FrameResult(index={self.index}, name={self.name!r}, objects={list(self.objects)})"

@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,10 +12,10 @@ import numpy as np
 from trt_vos.errors import InputError, TrtVosError, explaining_damage
 from trt_vos.runtime.engine import EngineOrFolder, as_engine
 from trt_vos.runtime.inference.core import Core, blank_state, check_fits
-from trt_vos.runtime.inference.state_file import read_state, write_state
+from trt_vos.runtime.inference.state import read_state, write_state
 from trt_vos.runtime.masks.frame_masks import Masks
-from trt_vos.runtime.masks.labels import Picture, as_any_frame, as_frame
-from trt_vos.runtime.prompts.prompt import Prompt, annotations_of
+from trt_vos.runtime.masks.labels import GpuFrame, Picture, as_any_frame, as_frame
+from trt_vos.runtime.prompts.prompt import Annotations, Prompt, annotations_of
 
 _log = logging.getLogger(__name__)
 
@@ -33,7 +32,6 @@ class Tracker:
         self._void, self._owns_engine = void, self.engine is not engine
         self._core: Core | None = None  # made once the size of the frames is known
         self._last: Masks | None = None
-        self._is_soft = False  # whether `_last` has what soft masks are made from
         self._is_closed = False
 
     def __enter__(self) -> Self:
@@ -61,7 +59,7 @@ class Tracker:
     @property
     def confidence(self) -> dict[int, float]:
         """How sure the model was of each object's last mask, from 0 to 1; 1 if it was prompted."""
-        return dict(self._last.confidence) if self._last else {}
+        return {x: own.confidence for x, own in self._last.objects.items()} if self._last else {}
 
     def _check_open(self) -> None:
         if self._is_closed:
@@ -88,11 +86,6 @@ class Tracker:
                 self._use(None)
             raise
 
-    def _softened(self) -> Masks | None:
-        if self._core and self._last and not self._is_soft:
-            self._last, self._is_soft = self._core.softened(self._last), True
-        return self._last
-
     def step(
         self, rgb: Picture, mask: Picture | None = None, *, prompts: Sequence[Prompt] = ()
     ) -> np.ndarray:
@@ -105,20 +98,30 @@ class Tracker:
         self._check_open()
         frame = as_any_frame(rgb)
         self._check_size(*frame.shape[:2])
-        marks = annotations_of(frame.shape[:2], mask, prompts, void=self._void)
-        for mark in marks:
-            if not mark.starts and mark.id not in self.objects:
-                raise InputError(
-                    f"object {mark.id} is not being tracked, so give a box or positive point"
-                )
-        if marks:
-            self._softened()  # predicting overwrites the logits, and the marks may yet be refused
-        with self._core_for(*frame.shape[:2]) as core:
-            core.predict(frame)
-            self._last, self._is_soft = core.commit(marks), False
-        for warning in self._last.warnings:
+        masks = self.advance(frame, annotations_of(frame.shape[:2], mask, prompts, void=self._void))
+        for warning in masks.warnings:
             _log.warning("%s", warning)
-        return self._last.labels.copy()
+        return masks.labels.copy()
+
+    def advance(self, frame: np.ndarray | GpuFrame, annotations: Annotations) -> Masks:
+        """`step` for the server, whose input is checked already and may also remove objects."""
+        for x in annotations:
+            if not x.starts and x.id not in self.objects:
+                raise InputError(
+                    f"object {x.id} is not being tracked, so give a box or positive point"
+                )
+        with self._core_for(*frame.shape[:2]) as core:
+            removed = [x.id for x in annotations if x.removes and x.id in core.ids]
+            before = core.snapshot() if removed else None
+            try:
+                for object_id in removed:
+                    core.remove(object_id)
+                self._last = core.step(frame, annotations)
+            except InputError:
+                if before:
+                    core.restore(before)
+                raise
+        return self._last
 
     def remove(self, object_id: int) -> None:
         """Stop tracking an object. Its memory is reused for later ones."""
@@ -127,8 +130,8 @@ class Tracker:
             raise InputError(f"object {object_id} is not being tracked; these are: {self.objects}")
         self._core.remove(object_id)
         if self._last:
-            others = {x: sure for x, sure in self._last.confidence.items() if x != object_id}
-            self._last = replace(self._last, confidence=others)
+            others = {x: own for x, own in self._last.objects.items() if x != object_id}
+            self._last = Masks(self._last.size, others)
 
     def find_objects(self, rgb: Picture, max_objects: int = 3) -> np.ndarray:
         """Labels 1, 2, ... for the most prominent objects in a frame, to pass to `step`."""
@@ -140,8 +143,8 @@ class Tracker:
     def soft_masks(self) -> dict[int, np.ndarray]:
         """Each object's opacity on the last frame, uint8 [H, W]."""
         self._check_open()
-        masks = self._softened()
-        return {x: masks.soft_mask(x) for x in sorted(masks.confidence)} if masks else {}
+        masks = self._last
+        return {x: masks.soft_mask(x) for x in masks.objects} if masks else {}
 
     def save(self, path: str | os.PathLike[str], notes: Mapping[str, Any] | None = None) -> None:
         """Write the tracker's state, with any `notes` that JSON can hold, to one file."""

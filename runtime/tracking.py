@@ -4,77 +4,63 @@ import logging
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import ExitStack, closing
 
-from trt_vos.errors import InputError
+from trt_vos.errors import InputError, naming_frame
 from trt_vos.runtime.detection.search import EVERY, SearchOptions, known_classes
 from trt_vos.runtime.engine import Engine, EngineOrFolder, as_engine
-from trt_vos.runtime.inference.core import Core
 from trt_vos.runtime.masks.labels import Picture
 from trt_vos.runtime.media.sources.contract import Source
 from trt_vos.runtime.media.sources.live import Live
 from trt_vos.runtime.media.sources.opening import Clip, open_source
+from trt_vos.runtime.prompts.history import History
 from trt_vos.runtime.prompts.mask_reader import read_mask
-from trt_vos.runtime.prompts.prompt import Prompt, annotations_of
-from trt_vos.runtime.prompts.prompt_set import AnnotationsByFrame
-from trt_vos.runtime.propagation.mask_store import MaskStore
-from trt_vos.runtime.propagation.plan import Route
-from trt_vos.runtime.propagation.propagator import Tracked, Walker
+from trt_vos.runtime.prompts.prompt import Annotations, Prompt, annotations_of
+from trt_vos.runtime.prompts.prompt_set import PromptSet
+from trt_vos.runtime.propagation.plan import NO_END
 from trt_vos.runtime.result import FrameResult
-from trt_vos.storage import scratch_folder
+from trt_vos.runtime.session import Session, Storage
 
 _log = logging.getLogger(__name__)
 
 
-def _in_order(walker: Walker, source: Source, route: Route) -> Tracked:
-    """The frames before the origin are tracked backward first, and wait on disk."""
-    if route.origin > 0:
-        with scratch_folder() as folder:
-            store = MaskStore(folder, source.size)
-            for frame, masks in walker.walk(route, route.origin, 0):
-                store.put(route, frame.index, masks)
-            if not store.has(route, route.origin):
-                return
-            with closing(source.frames(0, route.origin - 1)) as frames:
-                yield from ((frame, store.get(frame.index)) for frame in frames)
-    yield from walker.walk(route, route.origin, None)
-
-
 def _results(
-    engine: Engine, source: Source, route: Route, search: SearchOptions | None
+    engine: Engine, source: Source, prompts: PromptSet, search: SearchOptions | None
 ) -> Generator[FrameResult, None, None]:
     last, detector = -1, engine.manifest.detector
     classes = detector.classes if search and detector else ()
-    with closing(source), closing(Core(engine, source.size)) as core:
-        with closing(_in_order(Walker(core, source, search=search), source, route)) as tracked:
-            for frame, masks in tracked:
-                for warning in masks.warnings:
-                    _log.warning("frame %s: %s", frame.name, warning)
-                last = frame.index
-                yield FrameResult(frame, masks, classes)
+    storage = Storage(History(prompts), search=search)
+    with closing(source), Session(engine, source, storage=storage) as session:
+        for plan, frame in session.walk(range(NO_END)):
+            masks, last = session.masks(plan, frame.index), frame.index
+            session.store.forget_outside(range(last + 1, NO_END))
+            with naming_frame(frame.name):
+                masks.check_distinct()
+            result = FrameResult(frame, masks, classes)
+            for warning in result.warnings:
+                _log.warning("frame %s: %s", frame.name, warning)
+            yield result
         if source.problem:
             _log.warning("%s", source.problem)
-    if last < (route.first_start or 0):
-        raise InputError(f"the video ends before frame {route.first_start}, the first marked")
-    if last < max(route.checksums, default=0):
-        _log.warning("the video ended before the prompts of frame %d", max(route.checksums))
+    if last < max(prompts.annotations, default=0):
+        _log.warning("the video ended before the prompts of frame %d", max(prompts.annotations))
 
 
-def _marks(
+def _annotations(
     source: Source,
     frame: int,
     mask: Picture | None,
     prompts: Sequence[Prompt] | Mapping[int, Sequence[Prompt]],
     void: bool,
-) -> AnnotationsByFrame:
+) -> dict[int, Annotations]:
     by_frame = {frame: (), **prompts} if isinstance(prompts, Mapping) else {frame: prompts}
-    marks = {}
+    annotations = {}
     for index, given in by_frame.items():
         if not isinstance(index, int) or not 0 <= index < (source.count or index + 1):
             raise InputError(f"the video has no frame {index!r}; give a position from 0")
         labels = read_mask(mask, source, void=void) if index == frame else None
         given = [given] if isinstance(given, Prompt) else given
         if found := annotations_of(source.size, labels, given, void=void):
-            marks[index] = found
-    return marks
+            annotations[index] = found
+    return annotations
 
 
 def track(
@@ -107,13 +93,13 @@ def track(
     )
     with ExitStack() as owned:
         source = owned.enter_context(closing(open_source(video, loaded.gpu)))
-        forward_only = forward_only or source.is_live or search is not None
-        route = Route(_marks(source, frame, mask, prompts, void), 0, forward_only)
-        if route.first_start is None and not search:
+        annotations = _annotations(source, frame, mask, prompts, void)
+        given = PromptSet(annotations=annotations, forward_only=forward_only or source.is_live)
+        if not (given.first_frames or search):
             raise InputError("no object is marked; give a mask, a box or a positive point")
         if latest and not isinstance(source, Live):
             raise InputError("only a camera, a stream or an iterator can drop to its latest frame")
         if latest and isinstance(source, Live):
-            source.drop_late_frames(kept=route.checksums)
+            source.drop_late_frames(kept=annotations)
         owned.pop_all()
-    return _results(loaded, source, route, search)
+    return _results(loaded, source, given, search)

@@ -12,7 +12,7 @@ import trt_vos
 from support.running import drawn, iou
 from trt_vos.cli import main
 from trt_vos.results.record import read_record
-from trt_vos.runtime.inference.state_file import read_state
+from trt_vos.runtime.inference.state import read_state
 
 STORED = Path(__file__).parent / "formats/1"
 TRACKING = "mask-kind no-void max-objects forward-only mattes cutouts coco no-overlay"

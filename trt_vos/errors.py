@@ -16,6 +16,14 @@ class InputError(TrtVosError, ValueError):
     exit_status = 2
 
 
+class Busy(InputError):
+    """Another command holds the lock of a file or folder."""
+
+
+class Stopped(Exception):
+    """Raised by a progress callback, to end the work after the frame at hand."""
+
+
 class Damaged(Exception):
     """Stored data is not what trt-vos wrote. The text says what is wrong, but not in which file."""
 
@@ -38,3 +46,12 @@ class NonFinite(TrtVosError):
             f"stage {self.stage} gave a non-finite result; `trt-vos validate` finds the node, "
             "and `trt-vos build --precision fp32` avoids an fp16 overflow"
         )
+
+
+@contextmanager
+def naming_frame(name: str) -> Iterator[None]:
+    """Put a frame's name before the message of any `InputError` in the block."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"frame {name}: {error}") from error

@@ -62,7 +62,7 @@ class OwnedFiles:
         self._known = self._read()
 
     def names(self) -> list[str]:
-        """Of all recorded files, whether or not they are still there."""
+        """The names of all recorded files, whether or not they are still there."""
         return list(self._known)
 
     def owns(self, name: str) -> bool:
@@ -128,13 +128,18 @@ class OwnedFiles:
             with atomic_write(path) as draft:
                 draft.write_bytes(content)
 
+    def discard(self, name: str) -> None:
+        """Delete one file, if it is ours."""
+        if self.owns(name):
+            (self.folder / name).unlink()
+
     def delete(self, is_unwanted: Callable[[str], bool]) -> None:
         """Delete those of our files that are unwanted, and the subfolders that this empties."""
         self.reload()
         unwanted = list(filter(is_unwanted, self._known))
         for name in unwanted:
-            if self.owns(name):
-                (self.folder / name).unlink()
+            self.discard(name)
+            draft_of(self.folder / name).unlink(missing_ok=True)
             del self._known[name]
         parents = {parent for name in unwanted for parent in PurePosixPath(name).parents[:-1]}
         for parent in sorted(parents, reverse=True):

@@ -15,11 +15,9 @@ class _Bar(tqdm):  # type: ignore[misc]
     _lock = threading.RLock()
 
 
-def progress_bar(total: int | None, unit: str, *, shown: bool = True, done: int = 0) -> Any:
+def progress_bar(total: int | None, unit: str, *, shown: bool = True) -> Any:
     interval = 0.1 if sys.stderr.isatty() else 10.0
-    return _Bar(
-        total=total, initial=done, unit=unit, disable=not shown, mininterval=interval, miniters=0
-    )
+    return _Bar(total=total, unit=unit, disable=not shown, mininterval=interval, miniters=0)
 
 
 def describe(bar: Any, text: str) -> None:

@@ -1,15 +1,16 @@
-"""Files that appear whole or not at all, their checksums, and the user's cache."""
+"""Files and folders that appear whole or not at all, their checksums, and the user's cache."""
 
 import hashlib
 import json
 import logging
 import os
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import secrets
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from trt_vos.errors import InputError
+from trt_vos.errors import Busy, InputError
 
 _log = logging.getLogger(__name__)
 _HASHED_BLOCKS, _BLOCK_BYTES = 1024, 1 << 20
@@ -18,25 +19,97 @@ _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "
 _CODE_PAGES = ("cp1252", "cp1251", "cp932", "gb18030", "cp949")
 
 
+# A draft folder lies beside what it replaces. It holds a lock, and the new and the old version.
+_DRAFT_FOLDER, _LOCK, _NEW, _OLD, _KEPT = ".trt-vos-draft", "lock", "new", "old", "kept.json"
+
+
 def draft_of(path: Path) -> Path:
     return path.with_name(f".{path.name}.draft")
 
 
+def _clear(work: Path) -> None:
+    """Delete a draft folder's content, after finishing or undoing a swap that was cut off."""
+    old, target = work / _OLD, work.with_name(work.name[1:].removesuffix(_DRAFT_FOLDER))
+    if old.exists() and not target.exists():
+        old.rename(target)
+    elif old.exists():
+        for name in json.loads((work / _KEPT).read_text()):
+            if os.path.lexists(old / name):
+                (old / name).rename(target / name)
+    for path in sorted(work.iterdir(), reverse=True):  # `old` must go before `kept.json`
+        if path.name != _LOCK:
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
 @contextmanager
-def atomic_write(path: Path, *, durable: bool = False) -> Iterator[Path]:
+def _locked(work: Path, seconds: float = 0) -> Iterator[None]:
+    """Own an empty draft folder for the length of a block. Raises `Busy` if it is in use."""
+    from filelock import FileLock, Timeout  # `make gpu-check` runs without it
+
+    try:
+        # The wait is for `clear_drafts`, which may have taken a folder that was just made.
+        held = FileLock(work / _LOCK, timeout=seconds).acquire()
+    except Timeout as error:
+        name = work.name[1:].removesuffix(_DRAFT_FOLDER)
+        raise Busy(f"another command is writing {work.with_name(name)}; wait for it") from error
+    with held:
+        _clear(work)
+        try:
+            yield
+        finally:
+            _clear(work)
+            with suppress(OSError):  # Windows deletes no open file
+                shutil.rmtree(work)
+
+
+def clear_drafts(parent: Path) -> None:
+    """Remove the draft folders that killed commands left, and restore what they had moved."""
+    for work in parent.glob(f".*{_DRAFT_FOLDER}"):
+        with suppress(Busy, OSError), _locked(work):
+            pass
+
+
+@contextmanager
+def draft_folder(path: Path) -> Iterator[Path]:
+    """Yield a hidden path beside `path`. What is made there is deleted, even after a kill."""
+    clear_drafts(path.parent)
+    with _locked(work := path.with_name(f".{path.name}{_DRAFT_FOLDER}"), seconds=1):
+        yield work / _NEW
+
+
+@contextmanager
+def atomic_write(path: Path, *, durable: bool = False, locked: bool = False) -> Iterator[Path]:
     """Yield a hidden path to write, and give it the name `path` if the block succeeds.
 
-    `durable` also waits for the disk, so that the file survives a power cut.
+    `durable` also waits for the disk, so that the file survives a power cut. `locked` is for a file
+    that no other lock guards: a second writer is refused.
     """
-    draft = draft_of(path)
-    try:
+    with ExitStack() as stack:
+        draft = stack.enter_context(draft_folder(path)) if locked else draft_of(path)
+        stack.callback(draft.unlink, missing_ok=True)
         yield draft
         if durable:
             with draft.open("rb+") as file:
                 os.fsync(file.fileno())
         draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_folder(path: Path, others: Callable[[], Iterable[Path]]) -> Iterator[Path]:
+    """Yield an empty folder that takes the place of `path` if the block succeeds.
+
+    `others` is called last. It returns the entries of `path` that are not ours, which are kept.
+    """
+    with draft_folder(path := path.resolve()) as new:
+        new.mkdir()
+        yield new
+        if path.exists():
+            kept = [x.name for x in others()]
+            for name in filter(lambda x: (new / x).exists(), kept):
+                raise InputError(f"{path / name} is not ours; move it away, or write elsewhere")
+            write_text(new.with_name(_KEPT), json.dumps(kept))
+            path.rename(new.with_name(_OLD))
+        new.rename(path)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -71,8 +144,9 @@ def cache_folder(name: str) -> Path:
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     """A private folder in the cache, since the system's temporary one may be in memory."""
-    with tempfile.TemporaryDirectory(dir=cache_folder("scratch")) as folder:
-        yield Path(folder)
+    with draft_folder(cache_folder("scratch") / secrets.token_hex(8)) as folder:
+        folder.mkdir(0o700)
+        yield folder
 
 
 def digest(value: object) -> str:

@@ -10,7 +10,6 @@ from collections.abc import Mapping
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ from trt_vos.engines.requirements import Obstacle
 from trt_vos.runtime.backends.contract import Buffer, Device, Launch, filled_part
 from trt_vos.runtime.backends.host import HostDevice, array_of
 from trt_vos.runtime.backends.onnxruntime import OnnxRuntimeBackend
-from trt_vos.storage import cache_folder
+from trt_vos.storage import scratch_folder
 
 # They do nearly all the arithmetic. SAM 2's `memorize` could not bear its mask's rounding.
 _ROLES_IN_BF16 = ("encode", "propagate")
@@ -75,7 +74,7 @@ class OpenVinoBackend:
         verify(self._folder, self._manifest, [stage.cpu_graph])
         # A model that is read from ONNX keeps two copies of its weights in fp32. In OpenVINO's own
         # format it keeps one, in fp16.
-        with TemporaryDirectory(dir=cache_folder("scratch")) as work:
+        with scratch_folder() as work:
             converted = Path(work, "model.xml")
             _library().save_model(self._core.read_model(self._folder / stage.cpu_graph), converted)
             model = self._core.read_model(converted, config={"ENABLE_MMAP": False})

@@ -1,4 +1,4 @@
-"""What `--detect` asks for, checked against an engine folder's detector."""
+"""The options of a search for objects by class, checked against an engine folder's detector."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from trt_vos.errors import InputError
 from trt_vos.runtime.detection.detector import MIN_SCORE
 
 EVERY = 5
+RETIRED_AFTER = 60  # frames on which a found object has no pixel
 
 
 @dataclass(frozen=True)

@@ -88,7 +88,7 @@ class _Group:
 
 
 class AotFamily:
-    can_overlap = False
+    is_joint = True
     click_encoder: CropEncoder | None = None
 
     def __init__(self, parts: Parts) -> None:
@@ -167,7 +167,7 @@ class AotFamily:
 
     def prompt(self, frame: int, masks: Masks) -> None:
         self._encoder.run()
-        for object_id in sorted(set(masks.marked) - set(self.ids)):
+        for object_id in sorted(set(masks.prompted) - set(self.ids)):
             group, slot = self._free_slot()
             group.objects[slot] = object_id
         self._remember(frame, masks, prompted=True)
@@ -181,7 +181,7 @@ class AotFamily:
             if not group.objects:
                 group.clear()
 
-    def describe(self) -> list[GroupMemory]:
+    def describe(self, only: int | None) -> list[GroupMemory]:
         return [
             GroupMemory(list(g.objects.items()), g.previous_slots, g.bank.describe())
             for g in self._active
@@ -198,6 +198,6 @@ class AotFamily:
                 raise Damaged("a group's objects are wrong")
             group.bank.restore(state.bank, frames)
 
-    def tensors(self) -> dict[str, Buffer]:
+    def tensors(self, only: int | None) -> dict[str, Buffer]:
         groups = enumerate(self._active)
         return {f"{n}.{name}": x for n, group in groups for name, x in group.tensors().items()}

@@ -41,7 +41,7 @@ class Prediction:
 class Family(Protocol):
     """Each method works on the frame at hand, and encodes what it needs of it."""
 
-    can_overlap: bool  # whether each object is tracked by itself, so that two may share a pixel
+    is_joint: bool  # whether its objects share a memory, and so depend on each other
     click_encoder: CropEncoder | None  # its own encoder, if that also serves clicks
 
     def __init__(self, parts: Parts) -> None: ...
@@ -81,10 +81,10 @@ class Family(Protocol):
 
     def remove(self, object_id: int) -> None: ...
 
-    def describe(self) -> list[ObjectMemory] | list[GroupMemory]:
-        """The state, apart from its tensors."""
+    def describe(self, only: int | None) -> list[ObjectMemory] | list[GroupMemory]:
+        """The state without its tensors; unless it is joint, perhaps of `only` one object."""
 
     def restore(self, described: Sequence[object], frames: int) -> None:
         """Take up a state described after so many frames; the caller then fills `tensors`."""
 
-    def tensors(self) -> dict[str, Buffer]: ...
+    def tensors(self, only: int | None) -> dict[str, Buffer]: ...

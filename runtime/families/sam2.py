@@ -32,7 +32,7 @@ def _network_mask(mask: np.ndarray, crop: Crop) -> np.ndarray:
 
 
 class Sam2Family:
-    can_overlap = True
+    is_joint = False
 
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
@@ -89,7 +89,7 @@ class Sam2Family:
             return seen
         assert track.appearance is not None
         rect, logits = seen.crop.rect, self._parts.device.read(track.prediction.logits)[0, 0]
-        mask = upsample(logits, rect.shape, part=seen.box.moved(-rect.top, -rect.left)) > 0
+        mask = upsample(logits, rect.shape, part=seen.box.relative_to(rect)) > 0
         colours = histogram(self._parts.frame.window(seen.box), mask)
         return seen if track.appearance.matches(colours) else replace(seen, box=None)
 
@@ -112,7 +112,7 @@ class Sam2Family:
 
     def memorize(self, frame: int, masks: Masks) -> None:
         for object_id, track in self._tracks.items():
-            if object_id in masks.marked:
+            if masks.objects[object_id].is_prompted:
                 continue
             track.store(frame)
             last, known = track.last_box, track.appearance
@@ -145,7 +145,7 @@ class Sam2Family:
 
     def prompt(self, frame: int, masks: Masks) -> None:
         self.memorize(frame, masks)
-        for object_id in masks.marked:
+        for object_id in masks.prompted:
             if (own := masks.mask(object_id)).any():
                 self._prompt(frame, self._track(object_id), own)
             elif object_id in self._tracks:
@@ -171,8 +171,11 @@ class Sam2Family:
         self._spare.append(self._tracks.pop(object_id))
         self._spare[-1].clear()
 
-    def describe(self) -> list[ObjectMemory]:
-        return [track.describe(object_id) for object_id, track in self._tracks.items()]
+    def _chosen(self, only: int | None) -> list[tuple[int, Track]]:
+        return [(x, track) for x, track in self._tracks.items() if only in (None, x)]
+
+    def describe(self, only: int | None) -> list[ObjectMemory]:
+        return [track.describe(object_id) for object_id, track in self._chosen(only)]
 
     def restore(self, described: Sequence[object], frames: int) -> None:
         for state in described:
@@ -180,6 +183,6 @@ class Sam2Family:
                 raise Damaged("its memory is not SAM 2's")
             self._track(state.id).restore(state, frames)
 
-    def tensors(self) -> dict[str, Buffer]:
-        tracks = self._tracks.items()
+    def tensors(self, only: int | None) -> dict[str, Buffer]:
+        tracks = self._chosen(only)
         return {f"{n}.{name}": x for n, track in tracks for name, x in track.tensors().items()}

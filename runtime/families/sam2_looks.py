@@ -20,7 +20,7 @@ PendingObservation = Callable[[], Observation]  # to be called straight after th
 
 
 def _nearest_indices(frame: Remembered, token_indices: np.ndarray) -> np.ndarray:
-    """The token_indices of a remembered frame's tokens, on a grid that may be of another size."""
+    """The indices of a remembered frame's tokens, on a grid that may be of another size."""
     y, x = (
         ((np.arange(own)[span] + 0.5) * side / own).astype(int)
         for span, own, side in zip(frame.rect.slices, frame.grid, token_indices.shape, strict=True)

@@ -5,7 +5,7 @@ is remembered.
 """
 
 import functools
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Concatenate, ParamSpec, TypeVar
@@ -17,16 +17,14 @@ from trt_vos.errors import Damaged, InputError, NonFinite, TrtVosError
 from trt_vos.runtime.detection.detector import MIN_SCORE, Detection, Detector
 from trt_vos.runtime.detection.subjects import subjects
 from trt_vos.runtime.engine import Engine, check_takes_clicks
-from trt_vos.runtime.families.contract import Prediction
-from trt_vos.runtime.inference.label_remap import LabelRemap
+from trt_vos.runtime.inference.own_masks import OwnMasks
 from trt_vos.runtime.inference.pipeline import Pipeline
 from trt_vos.runtime.inference.prompter import Prompter, TrackedFeatures
 from trt_vos.runtime.inference.state import Header, State
 from trt_vos.runtime.masks.frame_masks import Masks
 from trt_vos.runtime.masks.labels import MAX_ID, MAX_OBJECTS, GpuFrame
-from trt_vos.runtime.masks.logits import Odds, log_odds
-from trt_vos.runtime.masks.overlap import Stacking, paste, stacked
-from trt_vos.runtime.masks.packed import PackedMask
+from trt_vos.runtime.masks.object_mask import ObjectMask
+from trt_vos.runtime.masks.packed import EMPTY, PackedMask
 from trt_vos.runtime.prompts.prompt import Annotation, Annotations, Corners
 
 _FIRST_FORMAT_WITH_CROPS = 3
@@ -50,7 +48,7 @@ def _in_turn(
 
 
 class Core:
-    """For frames of one height and width, from one thread at a time."""
+    """The objects' memory, for frames of one size. Use it from one thread at a time."""
 
     def __init__(self, engine: Engine, size: tuple[int, int]) -> None:
         self.engine, self.size = engine, size
@@ -60,12 +58,12 @@ class Core:
         self._detector: Detector | None = None
         self._selections: dict[int, tuple[object, PackedMask]] = {}
         self._steps = 0
-        self._stacking = Stacking()
+        self.is_joint = self._family.is_joint
         self._is_broken = False
         self._is_memorizing = False  # whether the queue holds changes to the memory
         # Of the frame at hand:
-        self._predictions: Sequence[Prediction] = ()
-        self._tracked = Masks([])
+        self._tracked = Masks(size, {})
+        self._predicted: Hashable = None  # its key, while its prediction holds
 
     def close(self) -> None:
         self.pipeline.close(not self._is_broken)
@@ -94,133 +92,126 @@ class Core:
         check_takes_clicks(self.engine)
         return self.pipeline.prompter
 
-    def _depth(self, object_id: int) -> int:
-        return self._stacking.depth(object_id) if self._family.can_overlap else 0
+    def _take(self, rgb: np.ndarray | GpuFrame, key: Hashable) -> None:
+        self.pipeline.frame.take(rgb, key)
+        self._predicted = key if key == self._predicted else None
 
     @_in_turn
     def predict(self, rgb: np.ndarray | GpuFrame, key: Hashable = None) -> None:
-        """Track into the next frame. With a `key`, its encoding is cached."""
-        self.pipeline.frame.take(rgb, key)
-        self._predictions = self._family.propagate(self._steps)
-        layers = self._merged()
-        while self._family.retry(self._steps):
-            layers = self._merged()
-        confidence = {
-            object_id: float(prediction.confidence[channel])
-            for prediction in self._predictions
-            for channel, object_id in enumerate(prediction.ids)
-            if object_id > 0 and prediction.confidence is not None
-        }
-        layers = list(map(LabelRemap(self.ids).decoded, layers))
-        self._tracked = Masks(layers, {x: self._depth(x) for x in self.ids}, confidence)
-        self.pipeline.merger.labels.holds = self._tracked if len(layers) == 1 else None
+        """Track into the next frame. With a `key`, its encoding and this prediction are cached."""
+        self._take(rgb, key)
+        if self._predicted is not None:
+            return
+        predictions, is_final = self._family.propagate(self._steps), False
+        while not is_final:
+            queued = OwnMasks(self.pipeline, predictions)
+            self._wait()
+            is_final = not self._family.retry(self._steps)
+        self._tracked, self._predicted = queued.collect(), key
 
-    def _merged(self) -> list[np.ndarray]:
-        """Merge the predictions and wait. Returns a label map in `LabelRemap` for each depth."""
-        merger, device = self.pipeline.merger, self.pipeline.frame.sized.device
-        layers, codes, merger.labels.holds = [], LabelRemap(self.ids), None
-        for depth in range(max(map(self._depth, self.ids), default=0) + 1):
-            members = [
-                x for x in self._predictions if self._depth(max(x.ids)) == depth and not x.is_empty
-            ]
-            if members:
-                merger.merge(members, codes)
-            blank = np.zeros(self.size, np.uint8)
-            layers.append(device.download(merger.labels.buffer) if members else blank)
-        self._wait()
-        return layers
-
-    def _region(self, mark: Annotation, tracked: Masks) -> PackedMask | None:
-        """The pixels that a mark gives its object, or None if it leaves the object as it is."""
-        if mark.id not in tracked.depths and not mark.starts:
+    def _prompted(self, annotation: Annotation) -> PackedMask | None:
+        """The pixels that an annotation gives its object, or None if it changes nothing."""
+        object_id, tracked = annotation.id, self._tracked
+        if object_id not in tracked.objects and not annotation.starts:
             return None
-        if mark.absent:
-            return PackedMask.of(np.zeros((1, 1), bool))
-        if not mark.has_clicks:
-            return mark.mask
-        current = mark.mask.mask(self.size) if mark.mask else tracked.mask(mark.id)
-        if mark.box is None and current.any():
-            from trt_vos.runtime.inference.corrections import (
-                refined,  # SciPy takes a while to import
-            )
+        if annotation.absent or not annotation.has_clicks:
+            return EMPTY if annotation.absent else annotation.mask
+        current = annotation.mask.mask(self.size) if annotation.mask else tracked.mask(object_id)
+        if annotation.box is None and current.any():
+            from trt_vos.runtime.inference.corrections import refined  # SciPy is slow to import
 
             def recall(click: tuple[int, int]) -> TrackedFeatures | None:
-                is_tracked = mark.id in self.ids and not mark.mask
-                return self._family.recalled(self._steps, mark.id, click) if is_tracked else None
+                is_tracked = object_id in self.ids and not annotation.mask
+                return self._family.recalled(self._steps, object_id, click) if is_tracked else None
 
-            others = tracked.others(mark.id)
-            return PackedMask.of(refined(self._prompter(), mark, current, others, recall))
-        if not (mark.box or mark.points):
-            return None
-        return self._selected(mark)
+            # Only objects that are tracked jointly may have a say in each other's masks.
+            labels = tracked.labels if self.is_joint else np.zeros(self.size, np.uint8)
+            others = labels * (labels != object_id)
+            return PackedMask.of(refined(self._prompter(), annotation, current, others, recall))
+        return self._selected(annotation) if annotation.box or annotation.points else None
 
-    def _selected(self, mark: Annotation) -> PackedMask:
-        """Each object's last one is kept, so that a click does not decode the others again."""
-        asked = self.pipeline.frame.key, mark
-        earlier, region = self._selections.get(mark.id, (None, None))
-        if region is None or asked[0] is None or asked != earlier:
-            region = PackedMask.of(self._prompter().mask(mark))
+    def _selected(self, annotation: Annotation) -> PackedMask:
+        """What a box or clicks select by themselves. Each object's last selection is cached."""
+        asked, object_id = (self.pipeline.frame.key, annotation), annotation.id
+        earlier, packed = self._selections.get(object_id, (None, None))
+        if packed is None or asked[0] is None or asked != earlier:
+            packed = PackedMask.of(self._prompter().mask(annotation))
             if asked[0] is not None:
-                self._selections[mark.id] = asked, region
-        if not region.area:
-            raise InputError(f"the prompt for object {mark.id} selects nothing; move or add points")
-        return region
-
-    def _with_marks(self, marks: Annotations) -> tuple[Masks, Stacking]:
-        tracked = self._tracked
-        regions = {mark.id: found for mark in marks if (found := self._region(mark, tracked))}
-        if not regions:
-            return replace(tracked, layers=[x.copy() for x in tracked.layers]), self._stacking
-        drawn = [mark.id for mark in marks if not mark.has_clicks]
-        return paste(tracked, self._stacking, regions, drawn)
+                self._selections[object_id] = asked, packed
+        if not packed.area:
+            raise InputError(
+                f"the prompt for object {object_id} selects nothing; move or add points"
+            )
+        return packed
 
     @_in_turn
-    def preview(self, marks: Annotations) -> Masks:
-        """The predicted frame's masks with these marks. It changes nothing."""
-        return self._with_marks(marks)[0]
+    def preview(self, annotations: Annotations) -> Masks:
+        """The predicted frame's masks with these annotations. It changes nothing."""
+        tracked = self._tracked.objects
+        prompted = {
+            x.id: ObjectMask(packed, x.score or 1.0, is_prompted=True)
+            for x in annotations
+            if (packed := self._prompted(x))
+        }
+        if not prompted:
+            return self._tracked
+        masks = Masks(self.size, tracked | prompted, new=prompted.keys() - tracked.keys())
+        if len(masks.objects) > MAX_OBJECTS:
+            raise InputError(f"at most {MAX_OBJECTS} objects can be tracked at one time")
+        if not self.is_joint:
+            return masks
+        # In a joint pass each pixel has one owner, so the others yield theirs.
+        for x in prompted.keys() & tracked.keys():
+            prompted[x].packed.paint(masks.labels, x)
+        rest = {x: replace(tracked[x], packed=PackedMask.of(masks.labels == x)) for x in tracked}
+        return Masks(self.size, rest | prompted, masks.new)
 
     @_in_turn
     def encode_for_clicks(self, rgb: np.ndarray, key: Hashable) -> None:
         """Put a frame's encoding in the cache, ahead of a `sketch`."""
-        self.pipeline.frame.take(rgb, key)
+        self._take(rgb, key)
         self._prompter().prepare()
         self._wait()
 
     @_in_turn
     def sketch(
-        self, rgb: np.ndarray, key: Hashable, shown: Mapping[int, PackedMask], marks: Annotations
+        self,
+        rgb: np.ndarray,
+        key: Hashable,
+        shown: Mapping[int, PackedMask],
+        annotations: Annotations,
     ) -> Masks:
-        """What marks make of the masks that are `shown`, on a core that tracks nothing."""
-        self.pipeline.frame.take(rgb, key)
-        self._tracked, self._stacking = stacked(self.size, shown)
-        return self.preview(marks)
+        """What annotations make of the masks that are `shown`, on a core that tracks nothing."""
+        self._take(rgb, key)
+        self._tracked = Masks(self.size, {x: ObjectMask(packed) for x, packed in shown.items()})
+        return self.preview(annotations)
 
     @_in_turn
-    def commit(self, marks: Annotations = ()) -> Masks:
-        """Remember the predicted frame with these marks, and return its masks."""
-        masks, stacking = self._with_marks(marks) if marks else (self._tracked, self._stacking)
+    def commit(self, masks: Masks) -> None:
+        """Remember the predicted frame, with the masks that `preview` gave for it."""
+        self._predicted = None
         # A tracked frame joins the memory while the caller is busy with its masks.
         with self._changing_memory():
-            (self._family.prompt if masks.marked else self._family.memorize)(self._steps, masks)
-        if masks.marked:
+            (self._family.prompt if masks.prompted else self._family.memorize)(self._steps, masks)
+        if masks.prompted:
             self._wait()
-        self._steps, self._stacking = self._steps + 1, stacking
+        self._steps += 1
+
+    def step(self, rgb: np.ndarray | GpuFrame, annotations: Annotations = ()) -> Masks:
+        """Predict, preview and commit a frame. Two new objects with one mask are refused."""
+        self.predict(rgb)
+        masks = self.preview(annotations)
+        masks.check_distinct()
+        self.commit(masks)
         return masks
 
     @_in_turn
-    def softened(self, masks: Masks) -> Masks:
-        """The latest masks, with what their soft edges are made from. Ask before `predict`."""
-        odds: dict[int, Odds] = {}
-        for x in (x for x in self._predictions if not x.is_empty):
-            odds |= log_odds(self._device.read(x.logits)[0], x.ids, x.rect)
-        odds = {x: values for x, values in odds.items() if x not in masks.marked}
-        return replace(masks, odds=odds, align_corners=self.pipeline.network.align_corners)
-
-    @_in_turn
     def remove(self, object_id: int) -> None:
-        """Stop tracking an object. It comes before `predict`."""
+        """Stop tracking an object. Any that were tracked jointly with it must be predicted anew."""
         self._family.remove(object_id)
-        self._stacking = self._stacking.without(object_id)
+        others = {x: own for x, own in self._tracked.objects.items() if x != object_id}
+        self._tracked = Masks(self.size, others)
+        self._predicted = None if self.is_joint else self._predicted
 
     @_in_turn
     def detect(
@@ -233,56 +224,55 @@ class Core:
         return self._detector.detect(rgb, classes, min_score)
 
     @_in_turn
-    def boxed(self, box: Corners) -> np.ndarray:
-        """The mask of what is in a box, on the frame at hand."""
+    def boxed(self, rgb: np.ndarray, key: Hashable, box: Corners) -> np.ndarray:
+        """The mask of what is in a box."""
+        self._take(rgb, key)
         return self._prompter().mask(Annotation(1, box=box))
 
     @_in_turn
     def find_objects(
-        self, rgb: np.ndarray, most: int, key: Hashable = None, *, uses_detector: bool = True
+        self, rgb: np.ndarray, most: int, key: Hashable = None
     ) -> tuple[np.ndarray, dict[int, str]]:
-        """Labels 1, 2, ... for a frame's main objects, with their classes if the detector found
-        them. It comes before `predict`.
-        """
+        """Labels 1, 2, ... for a frame's main objects, and the classes that the detector gives."""
         from trt_vos.runtime.detection import discovery
 
         if not 0 < most < MAX_OBJECTS:
             raise InputError(f"max_objects must be from 1 to {MAX_OBJECTS - 1}")
-        self.pipeline.frame.take(rgb, key)
-        if uses_detector and self.engine.manifest.detector:
-            labels, classes = subjects(self.detect(rgb, (), MIN_SCORE), self.size, most, self.boxed)
+        self._take(rgb, key := key or object())
+        if self.engine.manifest.detector:
+            boxed = functools.partial(self.boxed, rgb, key)
+            labels, classes = subjects(self.detect(rgb, (), MIN_SCORE), self.size, most, boxed)
             if classes:
                 return labels, classes
         return discovery.find_objects(self._prompter(), rgb, most), {}
 
     @_in_turn
-    def snapshot(self) -> State:
+    def snapshot(self, only: int | None = None) -> State:
+        """All that is remembered, or that of `only` one object that is tracked by itself."""
         self._wait()
-        header = replace(
-            blank_state(self.engine, self._steps).header,
-            size=self.size,
-            memory=self._family.describe(),
-            in_front=sorted(self._stacking.pairs),
-        )
-        buffers = self._family.tensors()
+        header = blank_state(self.engine, self._steps).header
+        header = replace(header, size=self.size, memory=self._family.describe(only))
+        buffers = self._family.tensors(only)
         return State(header, {name: self._device.read(x) for name, x in buffers.items()})
 
-    def restore(self, state: State) -> None:
-        """Replace all that is remembered. After `Damaged`, another state must be restored."""
+    def restore(self, state: State, only: int | None = None) -> None:
+        """Replace all that is remembered, or add the state of `only` one object to the rest.
+
+        After `Damaged`, a whole state must be restored.
+        """
         header = state.header
         with self.pipeline.turn(), self._changing_memory():
-            with suppress(NonFinite):  # of the memory that is being replaced
-                self._workspace.finish()
-            for object_id in self.ids:
-                self._family.remove(object_id)
-            self._steps, self._predictions, self._stacking = header.frame, (), Stacking()
+            if only is None:
+                with suppress(NonFinite):  # of the memory that is being replaced
+                    self._workspace.finish()
+                for object_id in self.ids:
+                    self._family.remove(object_id)
+            self._steps, self._predicted = header.frame, None
             if header.memory:
                 self._family.restore(header.memory, header.frame)
             if len(set(self.ids)) < len(self.ids) or not all(0 < x <= MAX_ID for x in self.ids):
                 raise Damaged("its objects' ids are wrong")
-            for front, back in header.in_front:
-                self._stacking = self._stacking.adding(front, back)
-            for name, buffer in self._family.tensors().items():
+            for name, buffer in self._family.tensors(only).items():
                 tensor = state.tensors.get(name)
                 if tensor is None or tensor.shape != buffer.shape:
                     raise Damaged(f"{name} is missing or misshapen")

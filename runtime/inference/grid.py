@@ -1,6 +1,6 @@
 """Rectangles of pixels or tokens, and the index tables that SAM 2's stages take.
 
-A token is 16x16 pixels of the network's input. See `model.sam2` for its place.
+A token is 16x16 pixels of the network's input. See `model.sam2` for its index.
 """
 
 import math
@@ -55,6 +55,9 @@ class Rect(NamedTuple):
     def moved(self, down: int, across: int) -> "Rect":
         return Rect(self.top + down, self.left + across, self.bottom + down, self.right + across)
 
+    def relative_to(self, outer: "Rect") -> "Rect":
+        return self.moved(-outer.top, -outer.left)
+
     def is_within(self, grid: Grid) -> bool:
         return min(self.shape) > 0 and self & Rect.whole(grid) == self
 
@@ -70,13 +73,13 @@ def grid_of(size: tuple[int, int]) -> Grid:
 
 
 def first_token_index(network: Network, size: tuple[int, int] | None) -> int:
-    """Where an input size begins in the position tables. None gives the place after the last."""
+    """Where an input size begins in the position tables. None gives the index after the last."""
     earlier = network.sizes[: None if size is None else network.sizes.index(size)]
     return sum(math.prod(grid_of(x)) for x in earlier)
 
 
 def token_indices_of(network: Network, size: tuple[int, int]) -> np.ndarray:
-    """The place of each token [rows, columns] of an input size."""
+    """The index of each token [rows, columns] of an input size."""
     return first_token_index(network, size) + np.arange(math.prod(grid_of(size))).reshape(
         grid_of(size)
     )

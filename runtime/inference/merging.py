@@ -47,7 +47,7 @@ class GroupMerger:
 
 
 class CropMerger:
-    """Pastes SAM 2's crops. A pixel goes to the object with the highest logit there."""
+    """Pastes SAM 2's crops into the frame."""
 
     def __init__(self, sized: Workspace, network: Network, size: tuple[int, int]) -> None:
         self._device, sizes = sized.device, {"height": size[0], "width": size[1]}

@@ -1,21 +1,33 @@
-"""All that a tracker remembers, as plain data."""
+"""All that a tracker remembers, and its file: a NumPy archive with a JSON header and no pickles."""
 
-from dataclasses import dataclass, field
+import json
+import tokenize
+import zipfile
+import zlib
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from trt_vos.engines.manifest import Memory
+from trt_vos.errors import Damaged, InputError
 from trt_vos.runtime.inference.appearance import Appearance
 from trt_vos.runtime.inference.bank import Described
 from trt_vos.runtime.inference.crops import LastBox
+from trt_vos.storage import atomic_write
 
 FORMAT = 3
+# NumPy and zipfile raise all of these for damaged bytes.
+_UNREADABLE = (
+    *(ValueError, KeyError, EOFError, RuntimeError, SyntaxError, MemoryError),
+    *(zipfile.BadZipFile, zlib.error, tokenize.TokenError),
+)
 
 
 @dataclass
 class ObjectMemory:
-    """Of one SAM 2 object."""
+    """What the banks of one SAM 2 object hold, and where it was."""
 
     id: int
     frames: Described
@@ -27,22 +39,11 @@ class ObjectMemory:
 
 @dataclass
 class GroupMemory:
-    """Of one group of AOT objects."""
+    """What the bank of one group of AOT objects holds."""
 
     objects: list[tuple[int, int]]  # a slot, and its object's id
     previous: list[int]  # the slots in use on the last frame
     bank: Described
-
-
-@dataclass
-class Roster:
-    """Of a search by class."""
-
-    frames: int = 0  # since it began
-    next_id: int = 1
-    marked: list[int] = field(default_factory=list)  # ids from that one on that the user has taken
-    classes: dict[int, str] = field(default_factory=dict)  # of the found objects that are tracked
-    unseen: dict[int, int] = field(default_factory=dict)  # the frames since each last showed
 
 
 @dataclass
@@ -53,9 +54,7 @@ class Header:
     size: tuple[int, int] | None
     memory: list[ObjectMemory] | list[GroupMemory]
     notes: dict[str, Any] = field(default_factory=dict)
-    in_front: list[tuple[int, int]] = field(default_factory=list)  # an object, and one behind it
     memory_settings: Memory | None = None
-    roster: Roster | None = None
     format: int = FORMAT
 
 
@@ -63,3 +62,23 @@ class Header:
 class State:
     header: Header
     tensors: dict[str, np.ndarray]
+
+
+def write_state(path: Path, state: State, *, durable: bool = False) -> None:
+    text = np.frombuffer(json.dumps(asdict(state.header)).encode(), np.uint8)
+    with atomic_write(path, durable=durable) as draft, draft.open("wb") as file:
+        np.savez(file, allow_pickle=False, header=text, **state.tensors)
+
+
+def read_state(path: Path) -> State:
+    from trt_vos import formats  # `make gpu-check` imports this module, and has no pydantic
+
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            tensors = {name: np.asarray(archive[name]) for name in archive}
+        header = tensors.pop("header").tobytes()
+    except OSError as error:
+        raise InputError(f"cannot read the tracker state {path}: {error.strerror}") from error
+    except _UNREADABLE as error:
+        raise Damaged("it is not a saved tracker state, or was cut short") from error
+    return State(formats.load(Header, header, path, FORMAT), tensors)

@@ -1,56 +1,66 @@
-"""The masks of all objects on one frame, where objects may overlap."""
+"""The masks of all objects on one frame. Each is whole, so two may overlap."""
 
 import functools
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from trt_vos.errors import InputError
 from trt_vos.runtime.masks.labels import areas
-from trt_vos.runtime.masks.logits import Odds, soft_mask
-from trt_vos.runtime.masks.packed import PackedMask
+from trt_vos.runtime.masks.object_mask import ABSENT, ObjectMask
+from trt_vos.runtime.masks.overlap import duplicates, label_map
 
 
-@dataclass(frozen=True, eq=False)
+def _nearly_equal(pair: tuple[int, int]) -> str:
+    return (
+        f"objects {pair[0]} and {pair[1]} have nearly the same mask; "
+        "if they are one object, mark it once, and otherwise mark each more closely"
+    )
+
+
 class Masks:
-    """A mask is made only when asked for. Objects in one layer exclude each other."""
+    """`objects` has every tracked object, absent ones too. The `new` ones start on this frame."""
 
-    layers: Sequence[np.ndarray]  # label maps [H, W] of 8 or 16 bits, from back to front
-    depths: Mapping[int, int] = field(default_factory=dict)  # the layer of each tracked object
-    confidence: Mapping[int, float] = field(default_factory=dict)
-    marked: Sequence[int] = ()  # the objects whose masks come from marks
-    warnings: Sequence[str] = ()
-    odds: Mapping[int, Odds] = field(default_factory=dict)  # for soft masks
-    align_corners: bool = False
-    classes: Mapping[int, str] = field(default_factory=dict)  # of the objects that were detected
+    def __init__(
+        self,
+        size: tuple[int, int],
+        objects: Mapping[int, ObjectMask],
+        new: Collection[int] = (),
+        classes: Mapping[int, str] | None = None,
+    ) -> None:
+        self.size, self.objects = size, dict(sorted(objects.items()))
+        self.new, self.classes = new, classes or {}
 
     @functools.cached_property
     def labels(self) -> np.ndarray:
-        """The frontmost object at each pixel."""
-        return functools.reduce(lambda back, front: np.where(front > 0, front, back), self.layers)
+        """The id of the object in front at each pixel, [H, W] of 8 or 16 bits."""
+        return label_map(self.size, self.objects)
 
-    def _layer(self, object_id: int) -> np.ndarray:
-        return self.layers[self.depths.get(object_id, 0)]
+    @property
+    def prompted(self) -> list[int]:
+        """The objects whose masks come from prompts on this frame."""
+        return [x for x, own in self.objects.items() if own.is_prompted]
 
     def mask(self, object_id: int) -> np.ndarray:
         """The whole object, with the parts that objects in front of it cover."""
-        return self._layer(object_id) == object_id
-
-    def others(self, object_id: int) -> np.ndarray:
-        """The labels of the other objects in its layer."""
-        return np.where(self.mask(object_id), 0, self._layer(object_id))
+        return self.objects.get(object_id, ABSENT).packed.mask(self.size)
 
     def soft_mask(self, object_id: int) -> np.ndarray:
-        depth = self.depths.get(object_id)
-        odds = {x: values for x, values in self.odds.items() if self.depths[x] == depth}
-        return soft_mask(object_id, self._layer(object_id), odds, self.align_corners)
+        return self.objects.get(object_id, ABSENT).opacity(self.size)
 
-    def areas(self) -> Counter[int]:
-        """The pixels of each object's whole mask, by id."""
-        return sum(map(areas, self.layers), Counter())
+    def _hidden(self) -> list[int]:
+        prompted = [x for x in self.prompted if self.objects[x].packed.area]
+        visible = areas(self.labels) if prompted else {}
+        return [x for x in prompted if x not in visible]
 
-    def areas_in(self, region: PackedMask) -> Counter[int]:
-        """The pixels that each object shares with a region."""
-        layers = self.layers if region.area else ()
-        return sum((areas(region.pixels(layer)) for layer in layers), Counter())
+    @property
+    def warnings(self) -> list[str]:
+        """What looks like a slip in this frame's prompts."""
+        covered = (f"object {x} is wholly covered by other objects" for x in self._hidden())
+        return [*map(_nearly_equal, duplicates(self.objects, self.new)), *covered]
+
+    def check_distinct(self) -> None:
+        """Refuse a new object that is so like another that one of them would not show at all."""
+        for pair in duplicates(self.objects, self.new):
+            if set(pair) & set(self._hidden()):
+                raise InputError(_nearly_equal(pair))

@@ -1,11 +1,13 @@
-"""Soft masks, from the coarse logits of a frame."""
+"""The network's coarse logits, and resizing between their grid and the frame's."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from trt_vos.runtime.inference.grid import Rect
+
+_LOWEST, _STEP = -12, 1 / 8  # 8 bits so hold the logits from -12 to 20
 
 
 def upsample(
@@ -24,17 +26,6 @@ def upsample(
     return coarse
 
 
-@dataclass(frozen=True)
-class Odds:
-    """One object's coarse logits over its background's, in a part of the frame."""
-
-    values: np.ndarray
-    rect: Rect
-
-    def covers_as(self, other: "Odds") -> bool:
-        return (self.rect, self.values.shape) == (other.rect, other.values.shape)
-
-
 def coverage(mask: np.ndarray, size: Sequence[int]) -> np.ndarray:
     """How much of each pixel a mask covers at another size, from 0 to 1."""
     from PIL import Image
@@ -43,40 +34,30 @@ def coverage(mask: np.ndarray, size: Sequence[int]) -> np.ndarray:
     return np.asarray(image.resize((size[1], size[0]), Image.Resampling.BILINEAR))
 
 
-def log_odds(logits: np.ndarray, ids: Sequence[int], rect: Rect) -> dict[int, Odds]:
-    """The odds of each channel that is an object's. A lone channel's background is 0."""
-    background = logits[0] if len(ids) > 1 else 0
-    return {x: Odds(logits[channel] - background, rect) for channel, x in enumerate(ids) if x > 0}
+def margins(odds: np.ndarray) -> np.ndarray:
+    """How far each of several objects leads the background and the others, [objects, h, w].
 
-
-def _margin(own: Odds, others: list[Odds], align_corners: bool) -> np.ndarray:
-    """How far an object leads the background and all others, at each pixel of its rectangle."""
-    rect, rival = own.rect, np.zeros_like(own.values)
-    for other in filter(own.covers_as, others):
-        np.maximum(rival, other.values, out=rival)
-    margin = upsample(own.values - rival, rect.shape, align_corners)
-    for other in others:
-        shared = rect & other.rect
-        if min(shared.shape) > 0 and not own.covers_as(other):
-            mine, theirs = (shared.moved(-x.top, -x.left) for x in (rect, other.rect))
-            lead = upsample(own.values, rect.shape, part=mine)
-            lead -= upsample(other.values, other.rect.shape, part=theirs)
-            np.minimum(margin[mine.slices], lead, out=margin[mine.slices])
-    return margin
-
-
-def soft_mask(
-    object_id: int, labels: np.ndarray, odds: Mapping[int, Odds], align_corners: bool
-) -> np.ndarray:
-    """Opacity from 0 to 255, which is at least 128 exactly where the object has the label.
-
-    `odds` are those of the objects in `labels` that were tracked, not marked.
+    `odds` are their logits over the background's.
     """
-    own = labels == object_id
-    if object_id not in odds:
-        return own * np.uint8(255)
-    others = [values for other, values in odds.items() if other != object_id]
-    margin, opacity = _margin(odds[object_id], others, align_corners), np.zeros(own.shape, np.uint8)
-    opacity[odds[object_id].rect.slices] = 128 + 127.5 * np.tanh(margin / 2)
-    opacity[(labels > 0) & ~np.isin(labels, list(odds))] = 0
-    return np.where(own, np.maximum(opacity, 128), np.minimum(opacity, 127))
+    is_best = odds == (best := odds.max(0))
+    second = np.where(is_best, 0, odds).max(0)
+    return odds - np.where(is_best, second, best).clip(0)
+
+
+@dataclass(frozen=True, eq=False)
+class Logits:
+    """One object's coarse logits in a part of the frame, in 8 bits each."""
+
+    levels: np.ndarray  # uint8 [h, w]
+    rect: Rect
+    align_corners: bool
+
+    @classmethod
+    def of(cls, values: np.ndarray, rect: Rect, align_corners: bool) -> "Logits":
+        levels = ((values - _LOWEST) / _STEP).round().clip(0, 255).astype(np.uint8)
+        return cls(levels, rect, align_corners)
+
+    def within(self, part: Rect) -> np.ndarray:
+        """The logit of each pixel in a part of `rect`."""
+        values = self.levels * np.float32(_STEP) + np.float32(_LOWEST)
+        return upsample(values, self.rect.shape, self.align_corners, part.relative_to(self.rect))

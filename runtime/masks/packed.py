@@ -6,14 +6,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from trt_vos.runtime.inference.grid import Rect
+
 Box = tuple[int, int, int, int]  # left, top, right, bottom; the last two are just outside
 
 
 def box_of(mask: np.ndarray) -> Box | None:
-    rows, columns = np.flatnonzero(mask.any(1)), np.flatnonzero(mask.any(0))
-    if not len(rows):
+    """The box round a mask's pixels, or None if it has none."""
+    if not (rows := mask.any(1)).any():
         return None
-    return int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1
+    top, left, bottom, right = Rect.spanning(np.asarray(rows), np.asarray(mask.any(0)))
+    return left, top, right, bottom
 
 
 @dataclass(frozen=True)
@@ -24,30 +27,27 @@ class PackedMask:
     packed: bytes = field(compare=False, repr=False)  # the bits inside the box
 
     @classmethod
-    def of(cls, mask: np.ndarray) -> "PackedMask":
-        left, top, right, bottom = box = box_of(mask) or (0, 0, 0, 0)
+    def of(cls, mask: np.ndarray, at_top: int = 0, at_left: int = 0) -> "PackedMask":
+        """Pack a frame's mask, or a window of it that begins at this row and column."""
+        left, top, right, bottom = box_of(mask) or (0, 0, 0, 0)
         inside = mask[top:bottom, left:right]
-        bits = np.packbits(inside).tobytes()
+        bits, area = np.packbits(inside).tobytes(), int(np.count_nonzero(inside))
+        box = left + at_left, top + at_top, right + at_left, bottom + at_top
         checksum = hashlib.sha256(bits).hexdigest()[:16]
-        return cls(box, int(np.count_nonzero(inside)), checksum, zlib.compress(bits, 1))
+        return cls(box if area else (0, 0, 0, 0), area, checksum, zlib.compress(bits, 1))
+
+    @property
+    def rect(self) -> Rect:
+        left, top, right, bottom = self.box
+        return Rect(top, left, bottom, right)
 
     def inside(self) -> np.ndarray:
         """The mask within its box."""
-        left, top, right, bottom = self.box
-        shape = bottom - top, right - left
-        bits = np.frombuffer(zlib.decompress(self.packed), np.uint8)
-        return np.unpackbits(bits, count=shape[0] * shape[1]).reshape(shape).view(bool)
-
-    def _window(self, image: np.ndarray) -> np.ndarray:
-        left, top, right, bottom = self.box
-        return image[top:bottom, left:right]
-
-    def pixels(self, image: np.ndarray) -> np.ndarray:
-        """The image's values inside the region."""
-        return self._window(image)[self.inside()]
+        bits, rect = np.frombuffer(zlib.decompress(self.packed), np.uint8), self.rect
+        return np.unpackbits(bits, count=rect.area).reshape(rect.shape).view(bool)
 
     def paint(self, image: np.ndarray, value: int) -> None:
-        self._window(image)[self.inside()] = value
+        image[self.rect.slices][self.inside()] = value
 
     def mask(self, size: tuple[int, ...]) -> np.ndarray:
         mask = np.zeros(size, bool)
@@ -55,12 +55,11 @@ class PackedMask:
         return mask
 
     def shared_area(self, other: "PackedMask") -> int:
-        left, top = np.maximum(self.box[:2], other.box[:2])
-        right, bottom = np.minimum(self.box[2:], other.box[2:])
-        if right <= left or bottom <= top:
+        if not self.rect.overlaps(other.rect):
             return 0
-        first, second = (
-            x.inside()[top - x.box[1] : bottom - x.box[1], left - x.box[0] : right - x.box[0]]
-            for x in (self, other)
-        )
+        shared = self.rect & other.rect
+        first, second = (x.inside()[shared.relative_to(x.rect).slices] for x in (self, other))
         return int(np.count_nonzero(first & second))
+
+
+EMPTY = PackedMask.of(np.zeros((1, 1), bool))

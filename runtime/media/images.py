@@ -18,7 +18,7 @@ from trt_vos.runtime.masks.labels import check_size, compact
 from trt_vos.storage import atomic_write
 
 FIRST_SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".tif", ".tiff", ".webp", ".gif"}
-FIRST_SUFFIXES |= {".avif", ".ppm", ".pgm", ".tga"}  # those that the first release read
+FIRST_SUFFIXES |= {".avif", ".ppm", ".pgm", ".tga"}  # those of version 1 of the reading rules
 FFMPEG_SUFFIXES = {".exr", ".dpx", ".hdr", ".pfm", ".phm", ".pam", ".sgi", ".jls", ".fits", ".ras"}
 FFMPEG_SUFFIXES |= {".jp2", ".j2k", ".j2c", ".pcx", ".qoi", ".psd", ".dds", ".xwd", ".pbm", ".pnm"}
 FFMPEG_SUFFIXES |= {".jpf", ".jpx", ".pgx", ".fit", ".fts", ".sun", ".xbm", ".xpm", ".wbmp"}

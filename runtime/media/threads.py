@@ -4,7 +4,7 @@ import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Generator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing
 from typing import Any, Self, TypeVar
 
@@ -65,3 +65,7 @@ class Lane:
     def flush(self) -> None:
         while self._tasks:
             self._tasks.popleft().result()
+
+    def drain(self) -> None:
+        """Wait for all tasks, and leave their errors for `flush`."""
+        wait(self._tasks)

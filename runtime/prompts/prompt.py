@@ -1,4 +1,4 @@
-"""What a user says of an object on a frame: the public `Prompt`, and its checked form, `Annotation`."""
+"""What is said of an object on a frame: the public `Prompt`, and the checked `Annotation`."""
 
 import functools
 from collections.abc import Iterable, Sequence
@@ -44,6 +44,7 @@ class Annotation:
     absent: bool = False
     removes: bool = False  # the object's memory is dropped first
     corrects: bool = False  # it applies only where the object is tracked, and never starts it
+    score: float | None = None  # the detector's, if that found the object here
 
     @property
     def has_clicks(self) -> bool:
@@ -57,13 +58,25 @@ class Annotation:
     @functools.cached_property
     def checksum(self) -> str:
         mask = self.mask and (self.mask.box, self.mask.checksum)
-        flags = self.absent, self.removes, self.corrects
+        flags = [self.absent, self.removes, self.corrects, *filter(None, [self.score])]
         return digest([self.id, self.points, self.negative_points, self.box, mask, flags])
 
     def followed_by(self, later: "Annotation") -> "Annotation":
-        """Clicks add up. A box or a mask replaces an earlier one, and `absent` replaces all."""
-        if later.absent or later.mask or self.absent:
-            return replace(later, removes=self.removes)
+        """This annotation after a later edit of the same object and frame.
+
+        Clicks add up. A box or a mask replaces an earlier one, and `absent` or a removal replaces
+        all. A correction does not take away the object's start.
+        """
+        if later.removes:
+            return later
+        is_located = later.points or later.box or later.mask
+        corrects = not self.starts and (later.corrects or (self.corrects and not is_located))
+        later = replace(later, removes=self.removes, corrects=corrects)
+        if later.absent or self.absent:
+            return later
+        later = replace(later, score=later.score or self.score)
+        if later.mask:
+            return later
         points, negative = {*self.points, *later.points}, {*self.negative_points}
         points -= {*later.negative_points}
         negative = negative - {*later.points} | {*later.negative_points}
@@ -74,15 +87,14 @@ class Annotation:
             negative_points=tuple(sorted(negative)),
             box=later.box or self.box,
             mask=None if later.box else self.mask,
-            removes=self.removes,
         )
 
 
 Annotations = tuple[Annotation, ...]  # those of one frame, in the order of their ids
 
 
-def in_order(marks: Iterable[Annotation]) -> Annotations:
-    return tuple(sorted(marks, key=lambda mark: mark.id))
+def in_order(annotations: Iterable[Annotation]) -> Annotations:
+    return tuple(sorted(annotations, key=lambda x: x.id))
 
 
 def _check_count(object_id: int, clicks: int) -> None:
@@ -101,7 +113,7 @@ def _numbers(values: object, width: int, what: str) -> np.ndarray:
 
 
 def checked(prompt: Prompt, size: tuple[int, ...]) -> Annotation:
-    """A prompt as a mark on a frame of this height and width."""
+    """A prompt as an annotation of a frame of this height and width."""
     if not isinstance(prompt, Prompt):
         raise InputError(f"a prompt must be a Prompt, not a {type(prompt).__name__}")
     name, (height, width) = f"object {prompt.id}", size
@@ -141,18 +153,56 @@ def checked(prompt: Prompt, size: tuple[int, ...]) -> Annotation:
     return Annotation(int(prompt.id), points, negative, box, absent=bool(prompt.absent))
 
 
+def from_labels(labels: np.ndarray) -> list[Annotation]:
+    """An annotation for each object in a label map."""
+    return [Annotation(x, mask=PackedMask.of(labels == x)) for x in ids_in(labels)]
+
+
+def _joined(parts: list[Annotation], size: tuple[int, ...]) -> Annotation:
+    object_id = parts[0].id
+    boxes, masks = {x.box for x in parts if x.box}, [x.mask for x in parts if x.mask]
+    absent = any(x.absent for x in parts)
+    if len(boxes) > 1:
+        raise InputError(f"there are two boxes for object {object_id}; give each its own id")
+    if absent and any(x.has_clicks for x in parts):
+        raise InputError(f"object {object_id} cannot be both absent and clicked on")
+    if len(masks) > 1:
+        masks = [PackedMask.of(functools.reduce(np.logical_or, (x.mask(size) for x in masks)))]
+    points = sorted(point for x in parts for point in x.points)
+    negative = sorted(point for x in parts for point in x.negative_points)
+    _check_count(object_id, len(points) + len(negative))
+    return Annotation(
+        object_id,
+        tuple(points),
+        tuple(negative),
+        box=next(iter(boxes), None),
+        mask=masks[0] if masks and not (boxes or absent) else None,
+        absent=absent,
+        removes=any(x.removes for x in parts),
+        corrects=any(x.corrects for x in parts),
+        score=next((x.score for x in parts if x.score), None),
+    )
+
+
+def combined(parts: Iterable[Annotation], size: tuple[int, ...]) -> Annotations:
+    """One annotation for each object, from all that was said of a frame at one time.
+
+    Every front end's input goes through here. An object's masks are joined, and its clicks add up
+    and refine them. A box takes their place, and two boxes are refused. Beside a removal, the rest
+    marks the object afresh.
+    """
+    by_id: dict[int, list[Annotation]] = {}
+    for part in parts:
+        by_id.setdefault(part.id, []).append(part)
+    return in_order(_joined(own, size) for own in by_id.values())
+
+
 def annotations_of(
     size: tuple[int, ...], mask: object, prompts: Sequence[Prompt], *, void: bool = True
 ) -> Annotations:
-    """A caller's label map, or None, and prompts. Clicks refine their object's mask."""
-    marks: dict[int, Annotation] = {}
+    """The annotations that a caller's label map, or None, and prompts make on one frame."""
+    parts = []
     if mask is not None:
         labels = as_labels(mask, size)
-        labels = without_void(labels) if void else labels
-        marks = {x: Annotation(x, mask=PackedMask.of(labels == x)) for x in ids_in(labels)}
-    clicked = [checked(prompt, size) for prompt in prompts]
-    if len({mark.id for mark in clicked}) < len(clicked):
-        raise InputError("two prompts have one id; put an object's points in one Prompt")
-    for mark in clicked:
-        marks[mark.id] = marks[mark.id].followed_by(mark) if mark.id in marks else mark
-    return in_order(marks.values())
+        parts = from_labels(without_void(labels) if void else labels)
+    return combined([*parts, *(checked(prompt, size) for prompt in prompts)], size)

@@ -1,20 +1,25 @@
 """The prompts file: JSON that marks, corrects, names and removes objects on any frames."""
 
 import json
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Self
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from trt_vos.errors import InputError
 from trt_vos.runtime.masks.labels import MAX_ID
-from trt_vos.runtime.prompts.prompt import Prompt
-from trt_vos.runtime.prompts.shapes import Polygon, RunLengths
+from trt_vos.runtime.masks.packed import PackedMask
+from trt_vos.runtime.prompts.prompt import Annotation, Prompt, checked
+from trt_vos.runtime.prompts.shapes import Polygon, RunLengths, filled
 from trt_vos.storage import read_text
 
 FORMAT = 1
 _FORMS = dict.fromkeys(("points", "negative_points"), "[[x, y]], or [[x, y], [x, y], ...]")
 _FORMS |= {"box": "[left, top, right, bottom]", "polygons": "[[[x, y], [x, y], [x, y], ...]]"}
+Fit = Callable[[np.ndarray], np.ndarray]
 Colour = Annotated[str, Field(pattern="^#[0-9a-fA-F]{6}$")]
 
 
@@ -36,6 +41,7 @@ class PromptEntry(BaseModel):
     remove: bool = False
     absent: bool = False
     correction: bool = False  # it mends the object where it is tracked, and never starts it
+    found: Annotated[float, Field(gt=0, le=1)] | None = None  # the detector's score
 
     @property
     def has_clicks(self) -> bool:
@@ -45,12 +51,32 @@ class PromptEntry(BaseModel):
     def has_mask(self) -> bool:
         return bool(self.mask or self.polygons or self.rle)
 
-    @property
-    def prompt(self) -> Prompt | None:
-        """Its clicks and box, or its `absent`."""
-        if self.id is None or not (self.has_clicks or self.absent):
-            return None
-        return Prompt(self.id, self.points, self.negative_points, self.box, self.absent)
+    def _outline(self, size: tuple[int, int], fit: Fit | None) -> PackedMask:
+        mask = filled(self.polygons, size) if self.polygons else np.zeros(size, bool)
+        if self.rle and fit:
+            mask |= fit(self.rle.mask()) > 0
+        elif self.rle and self.rle.size != size:
+            raise InputError(f"object {self.id}: the mask's size must be the frame's {list(size)}")
+        elif self.rle:
+            mask |= self.rle.mask()
+        if not mask.any():
+            raise InputError(
+                f"the outline of object {self.id} holds no pixel of the {size[1]}x{size[0]} frame; "
+                "its coordinates must be pixels"
+            )
+        return PackedMask.of(mask)
+
+    def parts(self, size: tuple[int, int], fit: Fit | None = None) -> list[Annotation]:
+        """What it says of its object, apart from a mask file. `fit` resizes run lengths."""
+        if self.id is None:
+            return []
+        parts = [Annotation(self.id, removes=True)] * self.remove
+        if self.polygons or self.rle:
+            parts.append(Annotation(self.id, mask=self._outline(size, fit)))
+        if self.has_clicks or self.absent:
+            prompt = Prompt(self.id, self.points, self.negative_points, self.box, self.absent)
+            parts.append(checked(prompt, size))
+        return [replace(x, corrects=self.correction, score=self.found) for x in parts]
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
@@ -87,7 +113,7 @@ def checked_entry(prompt: object, where: str) -> PromptEntry:
 
 def read_json(path: Path, max_bytes: int) -> object:
     try:
-        # JSON is Unicode, but the first release took this code page too.
+        # JSON is Unicode, but editors on Windows also save it in this code page.
         return json.loads(read_text(path, max_bytes, ["cp1252"]))
     except json.JSONDecodeError as error:
         raise InputError(f"{path}, line {error.lineno}: {error.msg}; it must be JSON") from error

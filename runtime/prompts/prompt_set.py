@@ -1,51 +1,151 @@
-"""The marks on a clip, by frame, with undo and redo. It knows no files."""
+"""All that has been said of a clip: its objects, their annotations, and the frames to track."""
 
+import functools
 from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from trt_vos.runtime.prompts.prompt import Annotation, Annotations, in_order
+from trt_vos.storage import digest
 
-AnnotationsByFrame = Mapping[int, Annotations]
-
-
-def adding(marks: Annotations, added: Annotations) -> Annotations:
-    by_id: dict[int, Annotation] = {mark.id: mark for mark in marks}
-    for mark in added:
-        by_id[mark.id] = by_id[mark.id].followed_by(mark) if mark.id in by_id else mark
-    return in_order(by_id.values())
+Changes = Mapping[tuple[int, int], Annotation | None]  # by frame and id; None takes one back
 
 
-class Annotations:
-    def __init__(self) -> None:
-        self.by_frame: AnnotationsByFrame = {}
-        # Each step is a frame, and the marks to give it.
-        self._undoing: list[tuple[int, Annotations]] = []
-        self._redoing: list[tuple[int, Annotations]] = []
+@dataclass(frozen=True)
+class ObjectInfo:
+    """What is said of an object apart from its annotations. It changes no mask."""
 
-    def on(self, index: int) -> Annotations:
-        return self.by_frame.get(index, ())
+    id: int
+    name: str | None = None
+    class_name: str | None = None
+    colour: str | None = None
+    hidden: bool = False
 
-    def proposed(self, index: int, marks: Annotations) -> AnnotationsByFrame:
-        """All marks as they would be after `set`."""
-        return {frame: x for frame, x in {**self.by_frame, index: marks}.items() if x}
+    @property
+    def title(self) -> str:
+        return self.name or f"Object {self.id}"
 
-    def _swap(self, index: int, marks: Annotations) -> tuple[int, Annotations]:
-        earlier = self.on(index)
-        self.by_frame = self.proposed(index, marks)
-        return index, earlier
+    def followed_by(self, later: "ObjectInfo") -> "ObjectInfo":
+        return replace(self, **{name: x for name, x in vars(later).items() if x})
 
-    def set(self, index: int, marks: Annotations) -> None:
-        self._undoing.append(self._swap(index, marks))
-        self._redoing.clear()
 
-    def undo(self) -> int | None:
-        """The frame that changed, or None if there was nothing to undo."""
-        if not self._undoing:
-            return None
-        self._redoing.append(self._swap(*self._undoing.pop()))
-        return self._redoing[-1][0]
+@dataclass(frozen=True)
+class PromptSet:
+    """It is immutable, so an edit gives a new one."""
 
-    def redo(self) -> int | None:
-        if not self._redoing:
-            return None
-        self._undoing.append(self._swap(*self._redoing.pop()))
-        return self._undoing[-1][0]
+    objects: Mapping[int, ObjectInfo] = field(default_factory=dict)
+    annotations: Mapping[int, Annotations] = field(default_factory=dict)  # by frame
+    start: int = 0
+    end: int | None = None
+    forward_only: bool = False
+
+    @functools.cached_property
+    def by_object(self) -> dict[int, dict[int, Annotation]]:
+        """Each object's annotations, in the order of their frames."""
+        found: dict[int, dict[int, Annotation]] = {}
+        for index in sorted(self.annotations):
+            for annotation in self.annotations[index]:
+                found.setdefault(annotation.id, {})[index] = annotation
+        return found
+
+    @functools.cached_property
+    def first_frames(self) -> dict[int, int]:
+        """The frame on which each object starts: its first with a mask, box or positive click."""
+        starts = ((x, [n for n in own if own[n].starts]) for x, own in self.by_object.items())
+        return {x: frames[0] for x, frames in starts if frames}
+
+    @functools.cached_property
+    def checksum(self) -> str:
+        """It changes with all that the masks depend on."""
+        said = [(n, x.checksum) for n in sorted(self.annotations) for x in self.annotations[n]]
+        return digest([said, self.start, self.end, self.forward_only])
+
+    @property
+    def ids(self) -> list[int]:
+        return sorted({*self.objects, *self.by_object})
+
+    @property
+    def has_clicks(self) -> bool:
+        return any(x.has_clicks for own in self.annotations.values() for x in own)
+
+    def info(self, object_id: int) -> ObjectInfo:
+        return self.objects.get(object_id) or ObjectInfo(object_id)
+
+    def annotation_of(self, index: int, object_id: int) -> Annotation | None:
+        return self.by_object.get(object_id, {}).get(index)
+
+    def covers(self, index: int) -> bool:
+        return self.start <= index and (self.end is None or index <= self.end)
+
+    def is_found(self, object_id: int) -> bool:
+        """Whether the object's first prompt came from the detector."""
+        first = self.annotation_of(self.first_frames.get(object_id, -1), object_id)
+        return first is not None and first.score is not None
+
+    def is_tracked_backward(self, object_id: int) -> bool:
+        return not (self.forward_only or self.is_found(object_id))
+
+    def is_tracked_into(self, index: int, object_id: int) -> bool:
+        """Whether tracking brings an object to a frame from the next or the one before."""
+        if (first := self.first_frames.get(object_id)) is None:
+            return False
+        own = self.by_object[object_id].items()
+        if index < first:
+            is_removed = any(x.removes for frame, x in own if index <= frame < first)
+            return self.is_tracked_backward(object_id) and not is_removed
+        started = max((n for n, x in own if x.starts and n < index), default=index)
+        return started < index and not any(x.removes for n, x in own if started < n <= index)
+
+    def changed(self, changes: Changes) -> "PromptSet":
+        annotations = dict(self.annotations)
+        for (index, object_id), annotation in changes.items():
+            others = [x for x in annotations.pop(index, ()) if x.id != object_id]
+            if others or annotation:
+                annotations[index] = in_order(filter(None, [*others, annotation]))
+        return replace(self, annotations=annotations)
+
+    def added(self, index: int, annotation: Annotation, corrects: bool | None = None) -> Annotation:
+        """All that is said of an object on a frame once `annotation` is added to it.
+
+        By default it `corrects` the object if that is tracked backward into the frame. Otherwise
+        the frame would become the object's first.
+        """
+        object_id, first = annotation.id, self.first_frames.get(annotation.id, 0)
+        if corrects is None:
+            corrects = index < first and self.is_tracked_into(index, object_id)
+        earlier, later = (
+            self.annotation_of(index, object_id),
+            replace(annotation, corrects=corrects),
+        )
+        return earlier.followed_by(later) if earlier else later
+
+    def followed_by(self, later: "PromptSet") -> "PromptSet":
+        """These prompts with `later` added, which also gives the range."""
+        changes = {
+            (index, x.id): self.added(index, x, x.corrects)
+            for index, annotations in later.annotations.items()
+            for x in annotations
+        }
+        objects = {x: self.info(x).followed_by(info) for x, info in later.objects.items()}
+        annotations = self.changed(changes).annotations
+        return replace(later, objects={**self.objects, **objects}, annotations=annotations)
+
+    def with_object(self, info: ObjectInfo) -> "PromptSet":
+        return replace(self, objects={**self.objects, info.id: info})
+
+    def without_object(self, object_id: int) -> "PromptSet":
+        gone = {(index, object_id): None for index in self.by_object.get(object_id, ())}
+        others = {x: info for x, info in self.objects.items() if x != object_id}
+        return replace(self.changed(gone), objects=others)
+
+    def within(self, length: int | None) -> "PromptSet":
+        """Without the annotations that lie outside the range, or beyond a clip of this length."""
+        frames = (n for n in self.annotations if self.covers(n) and (length is None or n < length))
+        return replace(self, annotations={index: self.annotations[index] for index in frames})
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The prompts that came from some files or flags. Giving those again replaces the layer."""
+
+    origins: tuple[str, ...]
+    prompts: PromptSet

@@ -1,43 +1,42 @@
-"""Marks as a prompts file, from which `infer` reads the very same marks."""
+"""A `PromptSet` as a prompts file that refers to no other file, and reads back the same."""
 
 import functools
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from trt_vos.runtime.masks import rle
 from trt_vos.runtime.masks.packed import PackedMask
 from trt_vos.runtime.prompts.prompt_file import FORMAT
-from trt_vos.runtime.prompts.prompt_set import AnnotationsByFrame
-
-Fields = dict[str, Any]  # of one entry
+from trt_vos.runtime.prompts.prompt_set import PromptSet
 
 
 @functools.lru_cache(4096)  # the studio writes all masks again after each edit
-def _run_lengths(region: PackedMask, size: tuple[int, int]) -> rle.Rle:
-    return rle.encode(region.mask(size))
+def _run_lengths(packed: PackedMask, size: tuple[int, int]) -> rle.Rle:
+    return rle.encode(packed.mask(size))
 
 
-def annotation_entries(marks: AnnotationsByFrame, size: tuple[int, int]) -> Iterator[Fields]:
-    for index in sorted(marks):
-        for mark in marks[index]:
-            where = {"frame": index, "id": mark.id}
-            said = {
-                "points": mark.points,
-                "negative_points": mark.negative_points,
-                "box": mark.box,
-                "rle": mark.mask and _run_lengths(mark.mask, size),
-                "absent": mark.absent,
-            }
-            correction = {"correction": True} if mark.corrects else {}
-            if mark.removes:
-                yield where | {"remove": True} | correction
-            if any(said.values()):
-                yield where | {name: x for name, x in said.items() if x} | correction
+def _filled(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: x for name, x in fields.items() if x}
 
 
-def prompts_text(entries: Iterable[Fields]) -> str:
-    """One entry on each line, with no empty fields."""
-    filled = ({name: x for name, x in entry.items() if x or name == "frame"} for entry in entries)
-    lines = ",".join(f"\n  {json.dumps(entry)}" for entry in filled)
+def _entries(prompts: PromptSet, size: tuple[int, int]) -> Iterator[dict[str, Any]]:
+    for _, info in sorted(prompts.objects.items()):
+        said = {"name": info.name, "class": info.class_name, "colour": info.colour}
+        if said := _filled(said | {"hidden": info.hidden}):
+            yield {"id": info.id} | said
+    for index in sorted(prompts.annotations):
+        for x in prompts.annotations[index]:
+            where, how = {"frame": index, "id": x.id}, _filled({"correction": x.corrects})
+            clicks = {"points": x.points, "negative_points": x.negative_points, "box": x.box}
+            rest = {"rle": x.mask and _run_lengths(x.mask, size), "absent": x.absent}
+            if x.removes:
+                yield where | {"remove": True} | how
+            if said := _filled(clicks | rest):
+                yield where | said | how | _filled({"found": x.score})
+
+
+def prompts_text(prompts: PromptSet, size: tuple[int, int]) -> str:
+    """The file's text, with one entry on each line."""
+    lines = ",".join(f"\n  {json.dumps(entry)}" for entry in _entries(prompts, size))
     return f'{{"format": {FORMAT}, "prompts": [{lines}\n]}}\n'

@@ -1,36 +1,237 @@
-"""The masks of tracked frames, kept in a temporary folder so that memory stays flat."""
+"""Each object's masks, by frame and prompt hash, in an SQLite file so that memory stays flat."""
 
-import pickle
+import errno
+import json
+import math
+import sqlite3
+import threading
 import zlib
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from trt_vos.runtime.masks.frame_masks import Masks
-from trt_vos.runtime.propagation.plan import Route
+from trt_vos.errors import InputError
+from trt_vos.runtime.inference.grid import Rect
+from trt_vos.runtime.masks.logits import Logits
+from trt_vos.runtime.masks.object_mask import ObjectMask
+from trt_vos.runtime.masks.packed import PackedMask
+from trt_vos.runtime.propagation.plan import Hashes, Plan
+from trt_vos.runtime.propagation.ranges import Ranges, exclude, gaps, holds, include, joined, within
+
+FORMAT = 1
+UNKNOWN_HASHES = {0: "unknown"}  # no object has this id
+_VERSIONS = 3  # of each object's mask on a frame, so that an undo needs no tracking
+# With an exclusive lock, the log needs no shared memory, which network drives lack.
+_SETTINGS = "PRAGMA locking_mode=EXCLUSIVE; PRAGMA journal_mode=WAL; PRAGMA synchronous={};"
+_SCHEMA = f"""BEGIN;
+CREATE TABLE masks (frame, object, hash, shown, uncertain, jumps, facts, bits, logits);
+CREATE INDEX by_frame ON masks (frame, object, hash, shown, uncertain, jumps);
+CREATE TABLE delivered (frame INTEGER PRIMARY KEY, hashes);
+PRAGMA user_version={FORMAT}; COMMIT;"""
+
+
+class StoredMask(NamedTuple):
+    """A mask with its prompt hash and its review flags."""
+
+    hash: str
+    mask: ObjectMask
+    is_uncertain: bool = False
+    jumps: bool = False  # whether its area is far from that on the frame tracked before
+
+
+@dataclass
+class Coverage:
+    """The frames on which an object has a mask, and those of them with pixels or a review flag."""
+
+    stored: Ranges = field(default_factory=list)
+    shown: Ranges = field(default_factory=list)
+    uncertain: Ranges = field(default_factory=list)
+    jumps: Ranges = field(default_factory=list)
+
+
+def _encoded(own: ObjectMask) -> tuple[str, bytes, bytes | None]:
+    packed, logits = own.packed, own.logits
+    confidence = None if math.isnan(own.confidence) else own.confidence
+    grid = logits and (logits.levels.shape, logits.rect, logits.align_corners)
+    facts = packed.box, packed.area, packed.checksum, confidence, own.is_prompted, grid
+    levels = zlib.compress(logits.levels.tobytes(), 1) if logits else None
+    return json.dumps(facts), packed.packed, levels
+
+
+def _decoded(facts: str, bits: bytes, levels: bytes) -> ObjectMask:
+    box, area, checksum, confidence, is_prompted, grid = json.loads(facts)
+    logits = None
+    if grid:
+        values = np.frombuffer(zlib.decompress(levels), np.uint8).reshape(grid[0])
+        logits = Logits(values, Rect(*grid[1]), grid[2])
+    packed = PackedMask(tuple(box), area, checksum, bits)
+    return ObjectMask(packed, math.nan if confidence is None else confidence, is_prompted, logits)
 
 
 class MaskStore:
-    """`folder` must be private to this process, since its files are pickles."""
+    """Any thread may use it. Unless it `is_temporary`, it is a draft until `keep` is called."""
 
-    def __init__(self, folder: Path, size: tuple[int, int]) -> None:
-        self._folder, self._size = folder, size
-        self._lineages: dict[int, str] = {}
+    def __init__(self, path: Path, *, is_temporary: bool = False) -> None:
+        self.path, self._lock, self._commits = path, threading.RLock(), is_temporary
+        self._coverage: dict[int, dict[str, Coverage]] = defaultdict(dict)  # by id and hash
+        with self._using():
+            self._database = database = sqlite3.connect(path, check_same_thread=False)
+            database.executescript(_SETTINGS.format("OFF" if is_temporary else "NORMAL"))
+            (version,) = database.execute("PRAGMA user_version").fetchone()
+            if version > FORMAT:
+                raise InputError(f"{path} has format {version}, from a newer trt-vos; upgrade it")
+            if not version:
+                database.executescript(_SCHEMA)
+            self._read_coverage()
 
-    def has(self, route: Route, index: int) -> bool:
-        """Whether a frame's masks are here, and no edit has outdated them."""
-        return self._lineages.get(index) == route.lineage(index)
+    @contextmanager
+    def _using(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except sqlite3.Error as error:
+                code = getattr(error, "sqlite_errorcode", None)
+                if code == sqlite3.SQLITE_FULL:
+                    raise OSError(errno.ENOSPC, "No space left on device") from error
+                if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                    remedy = "delete it, and the masks are read from their files"
+                    raise InputError(f"{self.path} is damaged; {remedy}") from error
+                raise
 
-    def put(self, route: Route, index: int, masks: Masks) -> None:
-        if not self.has(route, index):
-            self._lineages.pop(index, None)
-            layers = [(zlib.compress(x.tobytes(), 1), x.dtype) for x in masks.layers]
-            content = pickle.dumps((layers, replace(masks, layers=[])))
-            (self._folder / f"{index}.masks").write_bytes(content)
-            self._lineages[index] = route.lineage(index)
+    def _run(self, statement: str, *values: object) -> list[Any]:
+        with self._using():
+            return self._database.execute(statement, values).fetchall()
 
-    def get(self, index: int) -> Masks:
-        packed, masks = pickle.loads((self._folder / f"{index}.masks").read_bytes())
-        layers = (np.frombuffer(bytearray(zlib.decompress(x)), dtype) for x, dtype in packed)
-        return replace(masks, layers=[layer.reshape(self._size) for layer in layers])
+    def _commit(self) -> None:
+        with self._using():
+            if self._commits:
+                self._database.commit()
+
+    def keep(self) -> None:
+        """Save all changes so far, and from now on each as it is made."""
+        self._commits = True
+        self._commit()
+
+    def close(self) -> None:
+        """A file that holds nothing is deleted."""
+        with self._using():
+            self._database.rollback()
+            is_used = self._run("SELECT 1 FROM masks UNION ALL SELECT 1 FROM delivered LIMIT 1")
+            self._database.close()
+        if not is_used:
+            self.path.unlink()
+
+    def _cover(self, first: int, last: int, object_id: int, hashed: str, *flags: bool) -> None:
+        coverage = self._coverage[object_id].setdefault(hashed, Coverage())
+        for ranges, is_set in zip(vars(coverage).values(), (True, *flags), strict=True):
+            if is_set:
+                include(ranges, first, last)
+
+    def _read_coverage(self) -> None:
+        self._coverage.clear()
+        query = "SELECT frame, frame, object, hash, shown, uncertain, jumps FROM masks"
+        for row in self._database.execute(query):
+            self._cover(*row)
+
+    def _ranges(self, object_id: int, hashed: str) -> Coverage:
+        return self._coverage.get(object_id, {}).get(hashed) or Coverage()
+
+    def has(self, index: int, hashes: Hashes) -> bool:
+        with self._lock:
+            return all(holds(self._ranges(*x).stored, index) for x in hashes.items())
+
+    def put(self, index: int, masks: Mapping[int, StoredMask], since: int | None = None) -> bool:
+        """Store the masks that are not here yet, and return whether there were any.
+
+        They stand for all the frames `since` an earlier one, where a live source has dropped some.
+        """
+        with self._lock:
+            new = {x: own for x, own in masks.items() if not self.has(index, {x: own.hash})}
+            for x, own in new.items():
+                query = "SELECT rowid, hash FROM masks WHERE frame=? AND object=? ORDER BY rowid"
+                for row, hashed in self._run(query, index, x)[: 1 - _VERSIONS]:
+                    self._run("DELETE FROM masks WHERE rowid=?", row)
+                    for ranges in vars(self._ranges(x, hashed)).values():
+                        exclude(ranges, index)
+                shown = own.mask.packed.area > 0
+                facts = x, own.hash, shown, shown and own.is_uncertain, own.jumps
+                statement = "INSERT INTO masks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+                self._run(statement, index, *facts, *_encoded(own.mask))
+                self._cover(index if since is None else since, index, *facts)
+            self._commit()
+            return bool(new)
+
+    def get(self, index: int, hashes: Hashes | None = None) -> dict[int, ObjectMask]:
+        """A frame's masks that have these hashes, or with none each object's latest mask."""
+        query = "SELECT object, hash, facts, bits, logits FROM masks WHERE frame=? ORDER BY rowid"
+        rows = {
+            x[0]: x[2:]
+            for x in self._run(query, index)
+            if hashes is None or hashes.get(x[0]) == x[1]
+        }
+        return {x: _decoded(*row) for x, row in rows.items()}
+
+    def keep_only(self, frames: range) -> None:
+        """Delete the masks of all other frames."""
+        with self._using():
+            self.forget_outside(frames)
+            self._read_coverage()
+
+    def forget_outside(self, frames: range) -> None:
+        """Free the room of all other frames' masks. They still count as tracked."""
+        for table in ("masks", "delivered"):
+            self._run(f"DELETE FROM {table} WHERE frame<? OR frame>=?", frames.start, frames.stop)
+        self._commit()
+
+    def coverage(self, plan: Plan, frames: range) -> dict[int, Coverage]:
+        """Each object's masks among these frames that are up to date."""
+        found: dict[int, Coverage] = defaultdict(Coverage)
+        with self._lock:
+            for stretch, span in (x for own in plan.passes_in(frames) for x in own.spans(frames)):
+                for x in stretch.ids:
+                    for name, ranges in vars(self._ranges(x, stretch.hash)).items():
+                        for part in within(ranges, span):
+                            include(getattr(found[x], name), *part)
+        return found
+
+    def missing(self, plan: Plan, direction: int | None = None) -> dict[int, Ranges]:
+        """The frames on which each object has yet to be tracked, in one direction or in both."""
+        found: dict[int, Ranges] = defaultdict(list)
+        with self._lock:
+            for own in plan.passes_in(plan.frames, direction):
+                for stretch, span in own.spans(plan.frames):
+                    for x in stretch.ids:
+                        found[x] += gaps(self._ranges(x, stretch.hash).stored, span)
+        return {x: joined(ranges) for x, ranges in found.items()}
+
+    def ever_stored(self, object_id: int) -> Ranges:
+        """The frames on which an object has a mask, whether it is up to date or not."""
+        with self._lock:
+            versions = self._coverage.get(object_id, {}).values()
+            return joined(x for coverage in versions for x in coverage.stored)
+
+    def delivered(self, index: int) -> Hashes | None:
+        """The hashes with which a frame was last written to files, or given to the caller."""
+        rows = self._run("SELECT hashes FROM delivered WHERE frame=?", index)
+        return dict(json.loads(rows[0][0])) if rows else None
+
+    def deliver(self, index: int, hashes: Hashes) -> None:
+        self._run("REPLACE INTO delivered VALUES (?, ?)", index, json.dumps([*hashes.items()]))
+        self._commit()
+
+    def outdate_deliveries(self) -> None:
+        """Make every frame count as delivered with masks that no plan has."""
+        self._run("UPDATE delivered SET hashes=?", json.dumps([*UNKNOWN_HASHES.items()]))
+        self._commit()
+
+    @property
+    def extent(self) -> range:
+        """From the first to the last frame that has been delivered."""
+        query = "SELECT (SELECT min(frame) FROM delivered), (SELECT max(frame) FROM delivered)"
+        ((first, last),) = self._run(query)
+        return range(0) if first is None else range(first, last + 1)

@@ -1,71 +1,152 @@
-"""The order in which frames are tracked, and so which marks each frame's masks depend on.
+"""The passes that track a clip's objects, and the prompts that each mask depends on.
 
-Tracking begins at the origin, the first frame on which an object starts. From there one leg runs
-forward and one backward, and neither sees the other's marks.
+SAM 2 has a pass forward and a pass backward for each object, from its first prompt. AOT has one
+pass forward for all objects, and one backward from each frame on which objects start.
+
+A mask's prompt hash is a checksum of the annotations that its pass has met so far. A stored mask or
+snapshot holds exactly while the plan gives it the same hash. Resuming, updating and undo follow.
 """
 
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from trt_vos.runtime.prompts.prompt import Annotations
-from trt_vos.runtime.prompts.prompt_set import AnnotationsByFrame
+import numpy as np
+
+from trt_vos.runtime.prompts.prompt import Annotation, Annotations, in_order
+from trt_vos.runtime.prompts.prompt_set import PromptSet
 from trt_vos.storage import digest
 
-_DIGITS = 16
+FORWARD, BACKWARD = 1, -1
+NO_END = 1 << 30  # stands for the last frame of a clip whose length is not known
+Hashes = dict[int, str]  # the prompt hash of each object on one frame
 
 
-class Route:
+@dataclass(frozen=True)
+class Stretch:
+    """The frames of a pass from one that has annotations up to the next."""
+
+    first: int
+    annotations: Annotations  # those of its first frame
+    ids: frozenset[int]
+    hash: str
+
+
+@dataclass(frozen=True, eq=False)
+class Pass:
+    """Objects that are tracked together, in one direction, from a blank memory."""
+
+    direction: int
+    stretches: Sequence[Stretch]
+    last: int
+    only: int | None  # its one object, where objects are tracked by themselves
+
+    @property
+    def start(self) -> int:
+        return self.stretches[0].first
+
+    @property
+    def frames(self) -> range:
+        """Those that it gives masks for. Its start frame's come from the forward pass."""
+        is_forward = self.direction == FORWARD
+        return range(self.start, self.last + 1) if is_forward else range(self.last, self.start)
+
+    def is_on_the_way(self, frame: int, to: int) -> bool:
+        """Whether it tracks `frame` before it comes to the frame `to`."""
+        return self.start * self.direction <= frame * self.direction < to * self.direction
+
+    def at(self, index: int) -> Stretch:
+        sign = self.direction
+        place = bisect_right(self.stretches, index * sign, key=lambda x: x.first * sign)
+        return self.stretches[place - 1]
+
+    def annotations_on(self, index: int) -> Annotations:
+        stretch = self.at(index)
+        return stretch.annotations if stretch.first == index else ()
+
+    def spans(self, frames: range) -> Iterator[tuple[Stretch, range]]:
+        """Each stretch, with those of `frames` that it gives masks for."""
+        low, stop = max(frames.start, self.frames.start), min(frames.stop, self.frames.stop)
+        lasts = [*(x.first - self.direction for x in self.stretches[1:]), self.last]
+        for stretch, last in zip(self.stretches, lasts, strict=True):
+            first, last = sorted((stretch.first, last))
+            if span := range(max(first, low), min(last + 1, stop)):
+                yield stretch, span
+
+
+class Plan:
+    """`salt` names the engine and the clip, and `length` is the clip's, if that is known."""
+
     def __init__(
-        self, marks: AnnotationsByFrame, start: int = 0, forward_only: bool = False
+        self, prompts: PromptSet, is_joint: bool, salt: str = "", length: int | None = None
     ) -> None:
-        self._marks = marks
-        starts = [index for index, found in marks.items() if any(x.starts for x in found)]
-        self.first_start = min(starts, default=None)
-        self.origin = start if forward_only or self.first_start is None else self.first_start
-        self.checksums = {
-            index: digest([mark.checksum for mark in marks[index]])[:_DIGITS]
-            for index in sorted(marks)
-        }
-        self._legs = {step: self._leg(step) for step in (1, -1)}
+        self.prompts = prompts = prompts.within(length)
+        self._is_joint, self._salt = is_joint, salt
+        stops = [NO_END, length or NO_END, NO_END if prompts.end is None else prompts.end + 1]
+        self.frames = range(prompts.start, min(stops))
+        self.first_start = min(prompts.first_frames.values(), default=None)
+        self._used: set[tuple[int, int]] = set()  # the frame and id of each annotation that acts
+        # The annotations of each group of objects that is tracked together, by frame.
+        groups: dict[tuple[int, int], dict[int, list[Annotation]]]
+        groups = defaultdict(lambda: defaultdict(list))
+        for x, first in prompts.first_frames.items():
+            for index, annotation in prompts.by_object[x].items():
+                if index >= first:
+                    groups[FORWARD, 0 if is_joint else x][index].append(annotation)
+                if index <= first and prompts.is_tracked_backward(x):
+                    groups[BACKWARD, first if is_joint else x][index].append(annotation)
+        passes = (x for key in sorted(groups) for x in self._passes(key[0], groups[key]))
+        self.passes = [x for x in passes if x.frames]
+        self._bounds = np.array([(x.frames[0], x.frames[-1]) for x in self.passes]).reshape(-1, 2)
 
-    def _leg(self, step: int) -> tuple[list[int], list[str]]:
-        """The distances from the origin at which the lineage changes, and what it becomes."""
-        distances, lineages = [0], [digest([self.origin, self.checksums.get(self.origin)])]
-        for index in sorted(self.checksums)[::step]:
-            if (distance := (index - self.origin) * step) > 0:
-                distances.append(distance)
-                lineages.append(digest([lineages[-1], index, self.checksums[index]]))
-        return distances, lineages
+    def _passes(self, direction: int, by_frame: dict[int, list[Annotation]]) -> Iterator[Pass]:
+        """A group's passes in one direction. A pass ends where its last object is removed."""
 
-    def marks_on(self, index: int) -> Annotations:
-        return self._marks.get(index, ())
+        def ended(last: int) -> Pass:
+            return Pass(
+                direction, stretches, last, None if self._is_joint else min(stretches[0].ids)
+            )
 
-    def mended_on(self, index: int) -> set[int]:
-        """The objects that are tracked backward to a frame, so that marks on it correct them."""
-        behind = self.marks_on(self.origin) if index < self.origin else ()
-        return {mark.id for mark in behind if mark.starts}
+        stretches: list[Stretch] = []
+        ids = frozenset[int]()
+        for index in sorted(by_frame)[::direction]:
+            acting = in_order(x for x in by_frame[index] if x.starts or x.id in ids)
+            self._used |= {(index, x.id) for x in acting}
+            ids -= {x.id for x in acting if x.removes}
+            if stretches and not ids:
+                yield ended(index - direction)
+                stretches, acting = [], in_order(x for x in acting if x.starts)
+            ids |= {x.id for x in acting if x.starts}
+            if acting:
+                before = stretches[-1].hash if stretches else [self._salt, direction]
+                hashed = digest([before, index, [x.checksum for x in acting]])[:16]
+                stretches.append(Stretch(index, acting, ids, hashed))
+        if stretches:
+            yield ended(self.frames.stop - 1 if direction == FORWARD else self.frames.start)
 
-    def lineage(self, index: int) -> str:
-        """A checksum of all the marks that a frame's masks depend on."""
-        distances, lineages = self._legs[-1 if index < self.origin else 1]
-        return lineages[bisect_right(distances, self.distance(index)) - 1][:_DIGITS]
+    def passes_in(self, frames: range, direction: int | None = None) -> list[Pass]:
+        """Those that give masks for any of these frames."""
+        lows, highs = self._bounds.T
+        numbers = np.flatnonzero((lows < frames.stop) & (highs >= frames.start))
+        return [self.passes[n] for n in numbers if direction in (None, self.passes[n].direction)]
 
-    def distance(self, index: int) -> int:
-        return abs(index - self.origin)
+    def passes_on(self, index: int, direction: int | None = None) -> list[Pass]:
+        return self.passes_in(range(index, index + 1), direction)
 
-    def before(self, index: int) -> int | None:
-        """The frame that is tracked just before this one."""
-        return None if index == self.origin else index + (1 if index < self.origin else -1)
+    def hashes(self, index: int) -> Hashes:
+        """The prompt hash of each object that is tracked on a frame."""
+        stretches = (x.at(index) for x in self.passes_on(index))
+        return {x: stretch.hash for stretch in stretches for x in stretch.ids}
 
-    def leads_to(self, earlier: int, index: int) -> bool:
-        """Whether `earlier` is on the way to `index`, or is that frame."""
-        return min(self.origin, index) <= earlier <= max(self.origin, index)
+    def starting_on(self, index: int) -> list[int]:
+        """The objects that are prompted on a frame and are not tracked into it."""
+        prompts = self.prompts
+        starts = (x.id for x in prompts.annotations.get(index, ()) if x.starts)
+        return [x for x in starts if not prompts.is_tracked_into(index, x)]
 
-    def unchanged(self, origin: int, checksums: Mapping[int, str], frames: range) -> range:
-        """Those of `frames` that have the same masks on an earlier route as on this one."""
-        marked = {*checksums, *self.checksums}
-        changed = [x for x in marked if checksums.get(x) != self.checksums.get(x)]
-        if origin != self.origin or origin in changed:
-            return range(self.origin, self.origin)
-        low = max([frames.start, *(x + 1 for x in changed if x < origin)])
-        return range(low, min([frames.stop, *(x for x in changed if x > origin)]))
+    @property
+    def ignored(self) -> list[tuple[int, Annotation]]:
+        """The corrections and removals on frames where their objects are not tracked."""
+        annotations = sorted(self.prompts.annotations.items())
+        return [(n, x) for n, own in annotations for x in own if (n, x.id) not in self._used]

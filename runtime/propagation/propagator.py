@@ -1,217 +1,196 @@
-"""Tracks any part of a clip along a route, from the nearest state that it has.
+"""Runs passes on a `Core`, from the nearest state that it has, and stores their masks.
 
-The masks depend on the engine, the clip and the route alone, never on where tracking restarted.
+Passes that are due on the same frame share its decoding and a batch. That changes no mask, and
+neither does the frame from which a pass started again.
 """
 
 import logging
 import time
 import zlib
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from trt_vos.errors import InputError, explaining_damage
-from trt_vos.runtime.detection.search import SearchOptions
+from trt_vos.errors import InputError, explaining_damage, naming_frame
 from trt_vos.runtime.inference.core import Core, blank_state, check_fits
-from trt_vos.runtime.inference.state import Roster, State
-from trt_vos.runtime.inference.state_file import read_state
+from trt_vos.runtime.inference.state import read_state
 from trt_vos.runtime.masks.frame_masks import Masks
+from trt_vos.runtime.masks.labels import MAX_OBJECTS
 from trt_vos.runtime.media.sources.contract import Frame, Source
-from trt_vos.runtime.propagation.plan import Route
-from trt_vos.runtime.propagation.snapshots import Snapshot, Snapshots
-
-if TYPE_CHECKING:
-    from trt_vos.runtime.detection.association import Scout
+from trt_vos.runtime.prompts.prompt import in_order
+from trt_vos.runtime.propagation.frame_reader import FrameReader
+from trt_vos.runtime.propagation.mask_store import MaskStore, StoredMask
+from trt_vos.runtime.propagation.plan import FORWARD, NO_END, Pass, Plan
+from trt_vos.runtime.propagation.snapshots import Snapshots
 
 _log = logging.getLogger(__name__)
+UNCERTAIN_BELOW = 0.7
+JUMP = 1.3  # the ratio of an area to that on the frame tracked before, or its inverse
 _MIN_SPACING, _MAX_SPACING = 10, 100  # frames between snapshots
-Tracked = Generator[tuple[Frame, Masks], None, None]
-_Place = tuple[int, str]  # the last frame that was committed, and its lineage
-_BLANK, _UNKNOWN = (-1, "blank"), (-1, "unknown")
+# Snapshots are also due after this much tracking, since a correction tracks it again. That time
+# grows where saving would take more than a twentieth of it.
+_SAVE_SECONDS, _SAVE_SHARE = 1.0, 0.05
 
 
 def picture_key(frame: Frame) -> tuple[int, int]:
     return frame.index, zlib.crc32(frame.rgb.tobytes())
 
 
-@contextmanager
-def naming(frame: Frame) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"frame {frame.name}: {error}") from error
-
-
-def _place(route: Route, index: int | None) -> _Place:
-    return _BLANK if index is None else (index, route.lineage(index))
-
-
-class Walker:
-    """A snapshot is also due after `save_seconds` of tracking. `on_save` is called after each.
-
-    With a `search`, routes must lead only forward.
-    """
-
+class Propagator:
     def __init__(
-        self,
-        core: Core,
-        source: Source,
-        snapshots: Snapshots | None = None,
-        *,
-        search: SearchOptions | None = None,
-        is_soft: bool = True,
-        save_seconds: float = 60,
-        on_save: Callable[[], None] = lambda: None,
+        self, core: Core, source: Source, store: MaskStore, snapshots: Snapshots | None
     ) -> None:
-        self._core, self._source, self._snapshots = core, source, snapshots
-        self._is_soft, self._save_seconds, self._on_save = is_soft, save_seconds, on_save
-        self._scout: Scout | None = None
-        if search:
-            from trt_vos.runtime import scout  # SciPy takes a while to import
+        self._core, self._source, self._store, self._snapshots = core, source, store, snapshots
+        self.frames = FrameReader(source)
+        # Called for each frame that is tracked, with whether it gave a mask that was not stored.
+        self.on_frame: Callable[[Frame, bool], None] = lambda frame, is_new: None
+        self.on_save: Callable[[], None] = lambda: None
+        # The passes whose memory the core holds, by their hash on the frame that they have reached.
+        self._held: dict[str, Pass] = {}
+        self._reached = -1
+        self._dropped_since: int | None = None
+        self._areas: dict[int, int] = {}  # of the held objects, on that frame
+        self._unsaved: set[str] = set()
+        self._unsaved_frames, self._unsaved_seconds, self._save_seconds = 0, 0.0, _SAVE_SECONDS
+        self._previewed: tuple[int, int] | None = None  # a picture's key
 
-            self._scout = scout.Scout(core, search)
-        self._place = _BLANK
-        self._predicted: object = None  # names the frame that awaits its commit
-        self._unsaved_frames, self._unsaved_seconds = 0, 0.0
+    def batches(self, passes: Sequence[Pass]) -> Iterator[Sequence[Pass]]:
+        """The passes of one direction, in groups that the core can hold at one time."""
+        size = 1 if self._core.is_joint else MAX_OBJECTS
+        return (passes[n : n + size] for n in range(0, len(passes), size))
 
-    def _take_up(self, state: State) -> None:
-        self._core.restore(state)
-        if self._scout:
-            self._scout.roster = state.header.roster or Roster()
+    def _is_held(self, own: Pass, index: int) -> bool:
+        """Whether the core has a pass's memory, from a frame on its way to this one."""
+        return own.is_on_the_way(self._reached, index) and own.at(self._reached).hash in self._held
 
-    def _restore(self, snapshot: Snapshot) -> bool:
-        self._place = _UNKNOWN
+    def _next_frame(self, own: Pass, index: int) -> int:
+        """The first frame that a pass must track on its way to this one."""
+        known = [own.start - own.direction, *[self._reached] * self._is_held(own, index)]
+        if self._snapshots and (snapshot := self._snapshots.nearest(own, index)):
+            known.append(snapshot.index)
+        return max(known, key=lambda x: x * own.direction) + own.direction
+
+    def save(self, plan: Plan, hashes: Iterable[str] | None = None) -> None:
+        """Keep snapshots of the passes that the core holds, or of those with these hashes."""
+        snapshots = self._snapshots
+        for hashed in self._unsaved & {*(self._held if hashes is None else hashes)}:
+            own = self._held[hashed]
+            if snapshots and not snapshots.is_read_only:
+                state = self._core.snapshot(own.only)
+                state.header.notes = {str(x): self._areas[x] for x in own.at(self._reached).ids}
+                snapshots.save(plan, own, self._reached, state)
+            self._unsaved.remove(hashed)
+
+    def _save_if_due(self, plan: Plan) -> None:
+        if self._snapshots is None:
+            return
+        spacing = max(self._source.count or 0, self._reached) // max(1, self._snapshots.max_files)
+        is_far = self._unsaved_frames >= min(max(spacing, _MIN_SPACING), _MAX_SPACING)
+        if is_far or self._unsaved_seconds > self._save_seconds:
+            began = time.monotonic()
+            self.save(plan)
+            self.on_save()
+            self._save_seconds = max(_SAVE_SECONDS, (time.monotonic() - began) / _SAVE_SHARE)
+            self._unsaved_frames, self._unsaved_seconds = 0, 0.0
+
+    def _restore(self, own: Pass, index: int) -> bool:
+        """Add a pass to the core from its snapshot just before a frame, if that is sound."""
+        snapshot = self._snapshots.nearest(own, index) if self._snapshots else None
+        if not (self._snapshots and snapshot) or snapshot.index != index - own.direction:
+            return False
+        held, self._held = self._held, {}
         try:
             with explaining_damage(snapshot.path, "it is dropped"):
                 state = read_state(snapshot.path)
                 check_fits(self._core.engine, state.header, snapshot.path)
-                self._take_up(state)
+                self._core.restore(state, own.only)
         except InputError as error:
             _log.warning("%s, so tracking restarts from an earlier frame", error)
+            self._snapshots.discard(snapshot)
             return False
+        self._areas |= {int(x): area for x, area in state.header.notes.items()}
+        self._held = held | {snapshot.hash: own}
         return True
 
-    def _go_near(self, route: Route, index: int | None) -> int | None:
-        """Take up the last known state on the way to a frame, and return that state's frame."""
-        here = self._place[0]
-        if self._place == _place(route, index):
-            return index
-        is_on_the_way = (
-            index is not None and route.leads_to(here, index) and self._place == _place(route, here)
-        )
-        while index is not None and self._snapshots:
-            snapshot = self._snapshots.nearest(route, index)
-            if snapshot is None or (is_on_the_way and route.leads_to(snapshot.index, here)):
-                break
-            is_on_the_way = False
-            if self._restore(snapshot):
-                self._arrive(_place(route, snapshot.index))
-                return snapshot.index
-            self._snapshots.discard(snapshot)
-        if is_on_the_way:
-            return here
-        if self._place != _BLANK:
-            self._take_up(blank_state(self._core.engine))
-            self._arrive(_BLANK)
-        return None
+    def _hold(self, plan: Plan, passes: Sequence[Pass], index: int) -> bool:
+        """Make the core hold just these passes, up to the frame before. False if one is lost."""
+        direction = passes[0].direction
+        before = index - direction
+        wanted = {x.at(before).hash: x for x in passes if x.start != index}
+        kept = wanted.keys() & self._held.keys() if self._reached == before else set()
+        self.save(plan, self._held.keys() - kept)
+        held, self._held = self._held, {}
+        if kept:
+            for x in (x for hashed in held.keys() - kept for x in held[hashed].at(before).ids):
+                self._core.remove(x)
+        else:
+            # The families count frames. The count must not depend on which other objects there are.
+            steps = index if direction == FORWARD else NO_END - index
+            self._core.restore(blank_state(self._core.engine, steps))
+            self._unsaved, self._areas = set(), {}
+        self._held, self._reached = {x: wanted[x] for x in kept}, before
+        return all(self._restore(wanted[x], index) for x in wanted.keys() - kept)
 
-    def _arrive(self, place: _Place) -> None:
-        self._place, self._predicted = place, None
-        self._unsaved_frames, self._unsaved_seconds = 0, 0.0
+    def _predicted(self, passes: Sequence[Pass], frame: Frame, is_previewed: bool) -> Masks:
+        """The held passes' masks on the next frame, with its annotations."""
+        annotations = in_order(x for own in passes for x in own.annotations_on(frame.index))
+        was_previewed = self._previewed is not None and self._previewed[0] == frame.index
+        key = picture_key(frame) if annotations or is_previewed or was_previewed else None
+        self._previewed = key
+        for x in annotations:
+            if x.removes and x.id in self._core.ids:
+                self._held = {}  # the memory is now that of no frame
+                self._core.remove(x.id)
+        self._core.predict(frame.rgb, key)
+        with naming_frame(frame.name):
+            return self._core.preview(annotations)
 
-    def _predict(self, route: Route, frame: Frame, is_previewed: bool) -> None:
-        marks = route.marks_on(frame.index)
-        key = picture_key(frame) if marks or is_previewed else None
-        removed = [x.id for x in marks if x.removes and x.id in self._core.ids]
-        if key is None or key != self._predicted or removed:
-            place, self._place, self._predicted = self._place, _UNKNOWN, None
-            for object_id in removed:
-                self._core.remove(object_id)
-            self._core.predict(frame.rgb, key)
-            self._place, self._predicted = _UNKNOWN if removed else place, key
-
-    def _finished(self, masks: Masks) -> Masks:
-        return self._core.softened(masks) if self._is_soft else masks
-
-    def _step(self, route: Route, frame: Frame) -> Masks:
+    def _step(self, plan: Plan, passes: Sequence[Pass], index: int) -> None:
+        frame = self.frames.get(index, passes[0].direction, plan.frames)
         began = time.monotonic()
-        self._predict(route, frame, is_previewed=False)
-        self._place, self._predicted = _UNKNOWN, None
-        with naming(frame):
-            marks, scout = route.marks_on(frame.index), self._scout
-            masks = self._finished(
-                scout.commit(frame.rgb, marks) if scout else self._core.commit(marks)
-            )
-        self._place = _place(route, frame.index)
+        masks = self._predicted(passes, frame, is_previewed=False)
+        self._held = {}
+        self._core.commit(masks)
+        stored = {}
+        for stretch in (own.at(index) for own in passes if index in own.frames):
+            for x in stretch.ids:
+                own = masks.objects[x]
+                smaller, larger = sorted((own.packed.area, self._areas.get(x, own.packed.area)))
+                jumps = larger > JUMP * smaller and not own.is_prompted
+                is_uncertain = own.confidence < UNCERTAIN_BELOW and not own.is_prompted
+                stored[x] = StoredMask(stretch.hash, own, is_uncertain, jumps)
+        is_new = self._store.put(index, stored, self._dropped_since)
+        self._held, self._reached = {x.at(index).hash: x for x in passes}, index
+        self._areas = {x: own.packed.area for x, own in masks.objects.items()}
+        self._unsaved, self._dropped_since = set(self._held), None
         self._unsaved_frames += 1
         self._unsaved_seconds += time.monotonic() - began
-        return masks
+        self.on_frame(frame, is_new)
+        self._save_if_due(plan)
 
-    def save(self, route: Route) -> None:
-        """Keep a snapshot of the frame that was tracked last."""
-        index = self._place[0]
-        if self._snapshots and self._unsaved_frames and self._place == _place(route, index):
-            state = self._core.snapshot()
-            state.header.roster = self._scout.roster if self._scout else None
-            self._snapshots.save(route, index, state)
-            self._unsaved_frames, self._unsaved_seconds = 0, 0.0
-            self._on_save()
-
-    def _save_if_due(self, route: Route, index: int) -> None:
-        if self._snapshots:
-            spacing = max(self._source.count or 0, index) // max(1, self._snapshots.most)
-            is_far = self._unsaved_frames >= min(max(spacing, _MIN_SPACING), _MAX_SPACING)
-            if is_far or self._unsaved_seconds > self._save_seconds:
-                self.save(route)
-
-    def _track(self, route: Route, after: int | None, last: int | None) -> Tracked:
-        """Up to `last`, or the clip's end. Frames up to `after` are tracked only if need be."""
-        step = -1 if last is not None and last < route.origin else 1
+    def _approach(self, plan: Plan, passes: Sequence[Pass], index: int) -> None:
+        """Track until the core holds these passes on the frame before this one."""
         while True:
-            index = self._go_near(route, after)
-            if last is not None and index == last:
-                return
-            first = route.origin if index is None else index + step
-            if last is not None and step < 0:
-                frames = self._source.backward(last, first)
-            else:
-                frames = self._source.frames(first, last)
-            with closing(frames):
-                for frame in frames:
-                    if step < 0 and index is None and frame.index != first:
-                        return  # the clip ends before the origin
-                    masks, index = self._step(route, frame), frame.index
-                    yield frame, masks
-                    if after is None or route.distance(index) > route.distance(after):
-                        after = index
-                    if self._place != _place(route, index):
-                        break  # the caller has looked at another frame meanwhile
-                    self._save_if_due(route, index)
-                else:
+            nexts = [self._next_frame(own, index) for own in passes]
+            first = min(nexts, key=lambda x: x * passes[0].direction)
+            due = [own for own, frame in zip(passes, nexts, strict=True) if frame == first]
+            if self._hold(plan, due, first):
+                if first == index:
                     return
-            if after == last:
-                return
+                self._step(plan, due, first)
 
-    def walk(self, route: Route, first: int, last: int | None) -> Tracked:
-        """Frames `first` to `last` of one leg, after any that are tracked again to get there."""
-        return self._track(route, route.before(first), last)
+    def track(self, plan: Plan, passes: Sequence[Pass], index: int) -> None:
+        """Track one of the `batches` up to a frame and through it."""
+        self._approach(plan, passes, index)
+        self._step(plan, passes, index)
 
-    def approach(self, route: Route, index: int) -> Tracked:
-        """Track up to the frame before this one, for `preview`."""
-        before = route.before(index)
-        if before is None:
-            self._go_near(route, None)
-        else:
-            yield from self._track(route, before, before)
-            self.save(route)
+    def preview(self, plan: Plan, passes: Sequence[Pass], frame: Frame) -> Masks:
+        """A batch's masks on a frame, which are neither stored nor remembered.
 
-    def preview(self, route: Route, frame: Frame) -> Masks:
-        """A frame's masks, which are not committed. A second preview tracks nothing again."""
-        if self._place != _place(route, route.before(frame.index)):
-            raise InputError(f"the video ends before frame {route.origin}, the first marked")
-        self._predict(route, frame, is_previewed=True)
-        with naming(frame):
-            marks, scout = route.marks_on(frame.index), self._scout
-            return self._finished(
-                scout.preview(frame.rgb, marks) if scout else self._core.preview(marks)
-            )
+        A second preview of the frame tracks nothing again.
+        """
+        self._approach(plan, passes, frame.index)
+        return self._predicted(passes, frame, is_previewed=True)
+
+    def skip_to(self, index: int) -> None:
+        """Go on at this frame of a live source, which has dropped those since the last."""
+        if self._held and self._reached < index - 1:
+            self._dropped_since, self._reached = self._reached + 1, index - 1

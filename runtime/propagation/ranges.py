@@ -1,18 +1,29 @@
 """Sets of frames, as sorted lists of first and last frames."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 
 Ranges = list[tuple[int, int]]
 
 
-def include(ranges: Ranges, index: int, gap: int = 1) -> None:
-    """Add a frame at either end. It joins a range that ends `gap` frames before it."""
-    if ranges and index == ranges[-1][1] + gap:
-        ranges[-1] = ranges[-1][0], index
-    elif ranges and index == ranges[0][0] - 1:
-        ranges[0] = index, ranges[0][1]
-    else:
-        ranges.insert(0 if ranges and index < ranges[0][0] else len(ranges), (index, index))
+def holds(ranges: Ranges, index: int) -> bool:
+    place = bisect_right(ranges, index, key=lambda x: x[0])
+    return place > 0 and index <= ranges[place - 1][1]
+
+
+def include(ranges: Ranges, first: int, last: int) -> None:
+    """Add frames in place."""
+    low = bisect_left(ranges, first - 1, key=lambda x: x[1])
+    high = bisect_right(ranges, last + 1, key=lambda x: x[0])
+    ranges[low:high] = joined([*ranges[low:high], (first, last)])
+
+
+def exclude(ranges: Ranges, index: int) -> None:
+    """Take a frame out in place."""
+    if holds(ranges, index):
+        place = bisect_right(ranges, index, key=lambda x: x[0]) - 1
+        first, last = ranges[place]
+        ranges[place : place + 1] = gaps([(index, index)], range(first, last + 1))
 
 
 def within(ranges: Ranges, frames: range) -> Ranges:
@@ -35,3 +46,7 @@ def gaps(ranges: Ranges, frames: range) -> Ranges:
     firsts = [frames.start, *(last + 1 for _, last in ranges)]
     lasts = [*(first - 1 for first, _ in ranges), frames.stop - 1]
     return within(list(zip(firsts, lasts, strict=True)), frames)
+
+
+def frame_count(ranges: Ranges) -> int:
+    return sum(last + 1 - first for first, last in ranges)

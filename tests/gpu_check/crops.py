@@ -44,8 +44,7 @@ def _tracked(backend, truth):
     ):
         for index, labels in enumerate(truth):
             rgb, began = _COLOURS[labels], time.perf_counter()
-            core.predict(rgb)
-            results.append(core.commit(() if index else annotations_of(_SIZE, labels, ())))
+            results.append(core.step(rgb, () if index else annotations_of(_SIZE, labels, ())))
             times.append(time.perf_counter() - began)
     return results, times
 
@@ -60,7 +59,9 @@ def against_the_cpu(on_gpu=True):
     (found, times), (expected, _) = (_tracked(TorchCrops(x), truth) for x in (on_gpu, False))
     labels = [x.labels for x in found]
     with_cpu, with_truth = (_min_iou(labels, x) for x in ([y.labels for y in expected], truth))
-    scores = [[list(x.confidence.values()) for x in side] for side in (found, expected)]
+    scores = [
+        [[y.confidence for y in x.objects.values()] for x in side] for side in (found, expected)
+    ]
     yield {
         "case": "six objects at 1080p",
         "passed": bool(with_cpu > 0.99 and with_truth > 0.9 and np.allclose(*scores, atol=1e-3)),

@@ -62,8 +62,7 @@ def published_outputs():
 
 
 def _step(core, rgb, mask):
-    core.predict(rgb)
-    return core.commit(annotations_of(core.size, mask, ())).labels
+    return core.step(rgb, annotations_of(core.size, mask, ())).labels
 
 
 def _careful_run(backend, frames, mask):

@@ -122,7 +122,7 @@ def test_a_preview_shows_what_would_be_found(infer, cli):
 
 
 def test_ids_go_past_255(detecting, cli, monkeypatch):
-    monkeypatch.setattr("trt_vos.runtime.detection.association._RETIRED_AFTER", 1)
+    monkeypatch.setattr("trt_vos.runtime.detection.search.RETIRED_AFTER", 1)
     pairs = [(RED, GREEN), (BLUE, YELLOW)] * 66
     squares.save("crowd", [squares.frame((a, 8, 8, 30), (b, 70, 50, 30)) for a, b in pairs])
     flags = ("--detect", "person,dog,traffic light", "--detect-every", 1, "--coco")

@@ -24,12 +24,9 @@ from support.running import (
     masks_in,
     result_in,
 )
-from trt_vos.jobs.ledger import Ledger
-from trt_vos.runtime.masks.frame_masks import Masks
 from trt_vos.runtime.masks.labels import ids_in
 from trt_vos.runtime.media.images import PALETTE, write_labels
 from trt_vos.runtime.media.sources.opening import open_source
-from trt_vos.runtime.propagation.plan import Route
 from trt_vos.runtime.propagation.shots import CutFinder
 
 FRAMES, TRUTH = drawn(6)
@@ -225,15 +222,6 @@ def test_a_users_own_masks_folder_is_never_replaced(infer, fish, cli):
     Path("masks").mkdir()
     write_labels(Path("masks/00000.png"), TRUTH[0])
     assert "another --out" in cli.refuses(*infer, "--mask", "masks", "--out", ".", "--overwrite")
-
-
-def test_the_ledger_joins_frames_into_ranges_in_both_directions():
-    ledger = Ledger(Route({}, start=5))
-    for index in [4, 3, 2, 1, 0, 5, 6, 7, 8, 9, 12]:
-        labels = np.full((2, 2), index not in (0, 1, 4, 5, 9, 12), np.uint8)
-        ledger.record(index, Masks([labels], {1: 0}, {1: 0.3 if index in (2, 7, 8, 9) else 0.9}))
-    assert ledger.absent(1) == [(0, 1), (4, 5), (9, 12)]
-    assert ledger.uncertain[1] == [(2, 2), (7, 8)] and ledger.frames == 11
 
 
 def test_the_last_line_names_a_cut_and_a_sudden_change_of_area(colours, cli):

@@ -41,8 +41,8 @@ def infer(colours, long_fish):
 )
 def test_any_edits_undos_stops_and_updates_end_as_a_fresh_run(seed, colours, long_fish, tmp_path):
     chance, engine = random.Random(seed), Engine(colours)
-    products = OutputOptions(chance.random() < 0.5, chance.choice(["soft", "hard"]), coco=True)
-    fixed = {"products": products, "forward_only": seed % 5 == 4, "snapshots": chance.randrange(4)}
+    outputs = OutputOptions(chance.random() < 0.5, chance.choice(["soft", "hard"]), coco=True)
+    fixed = {"outputs": outputs, "forward_only": seed % 5 == 4, "snapshots": chance.randrange(4)}
 
     def run(out, prompts, end, frames=None):
         stop, seen = threading.Event(), iter(range(10**6))

@@ -58,7 +58,7 @@ def test_an_unfinished_result_keeps_each_mask_until_it_is_replaced(detecting, cl
 
     arguments = ("infer", "frames", "--engine", detecting, *MARKS, "--out")
     with monkeypatch.context() as patch:
-        patch.setattr("trt_vos.jobs.filling.Filling.keep", interrupt)
+        patch.setattr("trt_vos.runtime.inference.core.Core.commit", interrupt)
         cli(*arguments, "unfinished", "--resume", status=130)
     assert "each mask stays until it is replaced" in cli.err
     assert files_in("unfinished/masks") == files_in(STORED / "unfinished/masks")
@@ -79,7 +79,7 @@ def test_a_studio_project_opens_with_its_masks_and_history(detecting):
         assert (person.name, person.class_name, person.colour) == ("Red", "person", "#ff8800")
         assert person.marks[0].points == ((55, 45),) and dog.marks[1].absent
         for index, labels in enumerate(masks_in(STORED / "studio").values()):
-            regions = project.previews.shown(project.document, index)[1]
+            regions = project.previews.shown(project.prompts, index).masks
             assert all(
                 np.array_equal(x.mask(labels.shape), labels == n) for n, x in regions.items()
             )
@@ -89,4 +89,4 @@ def test_a_studio_project_opens_with_its_masks_and_history(detecting):
         assert project.state().objects[0].marks[-1].ends
         for _ in range(6):
             travel("undo")
-        assert not project.document.objects and not project.state().can_undo
+        assert not project.prompts.objects and not project.state().can_undo

@@ -9,7 +9,7 @@ from PIL import Image
 
 from support.running import drawn, files_in, masks_in, result_in
 from trt_vos.ownership import OwnedFiles
-from trt_vos.results import folder as result_folder
+from trt_vos.results.locks import claim
 from trt_vos.runtime.media.images import write_labels
 
 FRAMES, TRUTH = drawn(6)
@@ -129,7 +129,7 @@ def test_a_swap_that_was_cut_off_is_finished(moves, infer, cli, monkeypatch):
         patch.setattr(OwnedFiles, "move_in", move_some)
         cli(*again, "--overwrite", status=130)
     cli(*again, "--out", "fresh")
-    with result_folder.claim(Path("out")):
+    with claim(Path("out")):
         assert result_in("out") == result_in("fresh") and not Path("out/.trt-vos/next").exists()
 
 

@@ -44,8 +44,8 @@ class Work(Project):
         return state
 
     def masks(self, index):
-        status, regions = self.previews.shown(self.document, index)
-        return status, {x: region.mask(self.source.size) for x, region in regions.items()}
+        shown = self.previews.shown(self.prompts, index)
+        return shown.status, {x: own.mask(self.source.size) for x, own in shown.masks.items()}
 
 
 @pytest.fixture(scope="module")
@@ -104,8 +104,8 @@ def test_any_work_reopens_the_same_ends_as_infer_and_can_all_be_undone(
     for step in [*steps, "restart", "both"]:
         if step == "restart":
             work.close()
-            before, work = work.document, Work(engine, clip, folder / "out")
-            assert work.document == before
+            before, work = work.prompts, Work(engine, clip, folder / "out")
+            assert work.prompts == before
         with suppress(InputError):
             if isinstance(step, dict):
                 work.do(**step)
@@ -115,11 +115,11 @@ def test_any_work_reopens_the_same_ends_as_infer_and_can_all_be_undone(
     with closing(work):
         if failure := work.idle().failure:  # such as two objects with one mask
             assert failure.startswith("frame ")
-        elif work.document.marks:
+        elif work.prompts.annotations:
             check_equals_infer(colours, folder)
         while work.state().can_undo:
             work.do("undo")
-        assert not work.document.objects and not work.document.marks
+        assert not work.prompts.objects and not work.prompts.annotations
 
 
 @given(
@@ -170,7 +170,7 @@ def test_a_new_object_before_the_first_mark_keeps_the_others_tracked(opening):
 def test_a_refused_or_unsaved_edit_changes_nothing(opening, monkeypatch):
     work = opening()
     work.do("click", frame=0, id=1, **PERSON)
-    before, document = files_in("out", hidden=True), work.document
+    before, document = files_in("out", hidden=True), work.prompts
     for kind, fields, complaint in (
         ("click", {"frame": 0, "id": 2, **PERSON}, "nearly the same"),
         ("click", {"frame": 0, "id": 2, "negative": True, **DOG}, "click on it before"),
@@ -186,7 +186,7 @@ def test_a_refused_or_unsaved_edit_changes_nothing(opening, monkeypatch):
     monkeypatch.setattr("os.fsync", full)
     with pytest.raises(OSError):
         work.do("describe", id=1, name="Ann")
-    assert (files_in("out", hidden=True), work.document) == (before, document)
+    assert (files_in("out", hidden=True), work.prompts) == (before, document)
 
 
 @pytest.mark.parametrize("cause", ["stop", "mark"])
@@ -294,9 +294,9 @@ def test_a_prompts_file_that_someone_else_wrote_is_read_and_kept(opening):
     assert Path("out/prompts-earlier-1.json").read_text() == text
     Path("labels.txt").write_text("0 0.14 0.73 0.16 0.2\n")
     work = opening(prompts=Path("labels.txt"))
-    assert list(work.document.objects) == [1]
+    assert list(work.prompts.objects) == [1]
     work.do("undo")
-    assert work.document.objects[4].class_name == "person"
+    assert work.prompts.objects[4].class_name == "person"
 
 
 def test_another_clip_and_a_lost_clip_are_explained(opening, colours, cli):
@@ -306,7 +306,7 @@ def test_another_clip_and_a_lost_clip_are_explained(opening, colours, cli):
     Path("street").rename("moved")
     assert "--out out" in cli.refuses("studio", "out", "--engine", colours)
     assert "trt-vos serve" in cli.refuses("studio", "camera:0", "--engine", colours)
-    assert opening("moved").document.marks
+    assert opening("moved").prompts.annotations
 
 
 def test_every_format_exports_and_can_be_made_again(opening):

@@ -23,5 +23,4 @@ def run_each_size(manifest: Manifest, network: Network, backend: Backend) -> Non
                 encoder.cropper.sides = [side]
                 objects = manifest.batch + 1 if encoder.stages.can_batch((side, side)) else 1
                 for marks in (annotations_of(_SIZE, labels * (labels <= objects), ()), ()):
-                    core.predict(rgb)
-                    core.commit(marks)
+                    core.step(rgb, marks)

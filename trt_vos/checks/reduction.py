@@ -10,7 +10,6 @@ import re
 import shutil
 import subprocess
 import sys
-import tempfile
 from dataclasses import dataclass
 from importlib.metadata import distributions
 from pathlib import Path
@@ -27,6 +26,7 @@ from trt_vos.checks.tolerances import TENSOR_TOLERANCE
 from trt_vos.engines import library_alias, tensorrt_api
 from trt_vos.errors import TrtVosError
 from trt_vos.runtime.backends.contract import Arrays
+from trt_vos.storage import atomic_folder
 
 _log = logging.getLogger(__name__)
 _PACKAGES = re.compile(r"tensorrt|onnx|polygraphy|numpy")
@@ -149,8 +149,8 @@ class Reducer:
         about = {"message": failure.message, "origin": origin, "versions": system | installed}
         self._expect(failure.kind, **about)
         out.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".reduce-", dir=out.parent) as beside:
-            shutil.copytree(self._case, Path(beside, "case")).replace(out)
+        with atomic_folder(out, out.iterdir) as draft:
+            shutil.copytree(self._case, draft, dirs_exist_ok=True)
 
 
 def _check_candidate(kind: str) -> int:

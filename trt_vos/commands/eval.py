@@ -32,7 +32,7 @@ def _track(options: argparse.Namespace) -> Path:
     out = options.pred or Path(
         f"{options.truth.resolve().name}-{options.engine.resolve().name}-vos"
     )
-    template = Request("", out, products=OutputOptions(overlay=False), resume=True, snapshots=0)
+    template = Request("", out, outputs=OutputOptions(overlay=False), resume=True, snapshots=0)
     setup = Setup(options.engine, options.backend, options.device, options.cuda_graphs)
     results = batch.run(setup, clips.find(options.truth, template, options.split), out)
     if failed := [result for result in results if result.error]:

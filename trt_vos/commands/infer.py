@@ -14,13 +14,13 @@ from trt_vos.commands.printing import print_json
 from trt_vos.commands.signals import deferring_signals
 from trt_vos.errors import InputError
 from trt_vos.jobs.infer import Run
-from trt_vos.jobs.mask_files import PER_OBJECT
 from trt_vos.jobs.preview import write_preview
 from trt_vos.jobs.request import Request, default_out
 from trt_vos.progress import progress_bar
 from trt_vos.results.record import RUN, Record
 from trt_vos.runtime.engine import Engine
 from trt_vos.runtime.media.sources.contract import Source
+from trt_vos.runtime.prompts.mask_files import PER_OBJECT
 from trt_vos.runtime.prompts.prompt import Prompt
 from trt_vos.runtime.prompts.prompt_file import PromptEntry, checked_entry
 
@@ -92,7 +92,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     either.add_argument("--overwrite", action="store_true", help="replace an earlier result")
     either.add_argument("--resume", action="store_true", help="go on with an unfinished run")
     either.add_argument(
-        "--update", action="store_true", help="the prompts changed: track only what they affect"
+        "--update",
+        action="store_true",
+        help="add these prompts to a result, and track what they change",
     )
     add(
         "--preview",
@@ -151,7 +153,7 @@ def _execute(job: Run) -> Record:
         def show(done: int) -> None:
             nonlocal bar
             if bar is None:  # after the messages of the start
-                bar = stack.enter_context(progress_bar(job.expected_frames, "frame", done=done))
+                bar = stack.enter_context(progress_bar(job.expected_frames, "frame"))
             bar.update(done - bar.n)
 
         return job.execute(on_frame=show, stop=stack.enter_context(deferring_signals()))
@@ -179,6 +181,9 @@ def run(options: argparse.Namespace) -> int:
         prompts_file=options.prompts,
         prompts=prompts,
         entries=outlines,
+        has_implicit_ids=any(
+            x is None and kind != "negative-point" for kind, x, _ in options.clicks or ()
+        ),
         frame=options.frame,
         start=options.start,
         end=options.end,

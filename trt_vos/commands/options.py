@@ -109,18 +109,16 @@ def add_tracking(parser: argparse.ArgumentParser) -> None:
     add(
         "--detect-every",
         type=count(1, 100000),
-        default=EVERY,
         metavar="N",
         help=f"frames from one look for new objects to the next (default {EVERY})",
     )
     add(
         "--detect-score",
         type=number(0.05, 1),
-        default=MIN_SCORE,
         metavar="X",
         help=f"how sure the detector must be of a new object (default {MIN_SCORE})",
     )
-    add("--forward-only", action="store_true", help="leave frames before the first prompt empty")
+    add("--forward-only", action="store_true", help="track no object before its first prompt")
     add("--mattes", choices=("hard", "soft"), help="write a grey matte for each object")
     add("--cutouts", action="store_true", help="write each object as an RGBA cut-out")
     add("--coco", action="store_true", help="write coco.json, with RLE masks, boxes and areas")
@@ -128,16 +126,14 @@ def add_tracking(parser: argparse.ArgumentParser) -> None:
     add(
         "--snapshots",
         type=count(0, 1000),
-        default=MAX_FILES,
         metavar="N",
-        help=f"the most saved states that a result keeps for --update (default {MAX_FILES})",
+        help=f"the most saved states that are kept for each object (default {MAX_FILES})",
     )
 
 
 def tracking(options: argparse.Namespace) -> dict[str, Any]:
     """The fields of a request that `add_tracking` sets."""
-    is_tuned = (options.detect_every, options.detect_score) != (EVERY, MIN_SCORE)
-    if is_tuned and options.detect is None:
+    if (options.detect_every or options.detect_score) and options.detect is None:
         raise InputError("--detect-every and --detect-score need --detect")
     return {
         "mask_kind": options.mask_kind,
@@ -149,7 +145,7 @@ def tracking(options: argparse.Namespace) -> dict[str, Any]:
         "detect_score": options.detect_score,
         "forward_only": options.forward_only,
         "snapshots": options.snapshots,
-        "products": OutputOptions(
+        "outputs": OutputOptions(
             not options.no_overlay, options.mattes, options.cutouts, options.coco
         ),
     }

@@ -12,7 +12,7 @@ from trt_vos.commands import options as shared
 from trt_vos.errors import InputError
 from trt_vos.jobs.request import default_out
 from trt_vos.studio.app_state import AppState
-from trt_vos.studio.earlier import clip_of, is_result
+from trt_vos.studio.opening import clip_of, is_result
 from trt_vos.studio.project import Project
 from trt_vos.studio.routes import studio_app
 

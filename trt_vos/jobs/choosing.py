@@ -2,28 +2,28 @@
 
 import logging
 
-from trt_vos.errors import InputError
-from trt_vos.jobs.inputs import Inputs
-from trt_vos.results.record import Record
-from trt_vos.runtime.inference.core import Core
+from trt_vos.errors import InputError, naming_frame
+from trt_vos.jobs.request import Request
+from trt_vos.runtime.engine import check_takes_clicks
 from trt_vos.runtime.masks.packed import PackedMask
 from trt_vos.runtime.media.images import as_png
 from trt_vos.runtime.media.writers.painting import Painter
-from trt_vos.runtime.propagation.propagator import naming, picture_key
+from trt_vos.runtime.prompts.prompt import from_labels
+from trt_vos.runtime.prompts.prompt_set import ObjectInfo, PromptSet
+from trt_vos.runtime.propagation.plan import FORWARD
+from trt_vos.runtime.propagation.propagator import picture_key
+from trt_vos.runtime.session import Session
 
 _log = logging.getLogger(__name__)
 
 
-def choose_objects(core: Core, inputs: Inputs, earlier: Record | None) -> bytes:
-    """Mark the main objects, and return a picture of them."""
-    frame = inputs.source.counted_frame(inputs.schedule.anchor)
-    # A run keeps the objects that it began with, even if its folder has gained a detector.
-    uses_detector = earlier is None or any(x.class_name for x in earlier.objects)
-    found, classes = core.find_objects(
-        frame.rgb, inputs.request.max_objects, picture_key(frame), uses_detector=uses_detector
-    )
-    if uses_detector and not classes:
-        has_one = core.engine.manifest.detector is not None
+def choose_objects(session: Session, request: Request, index: int) -> bytes:
+    """Mark the main objects of a frame, and return a picture of them."""
+    check_takes_clicks(session.engine)
+    frame = session.propagator.frames.get(index, FORWARD, session.plan_of().frames)
+    found, classes = session.core.find_objects(frame.rgb, request.max_objects, picture_key(frame))
+    if not classes:
+        has_one = session.engine.manifest.detector is not None
         reason = "the detector finds nothing" if has_one else "the engine folder has no detector"
         _log.info("%s, so the objects are chosen by their size, contrast and place", reason)
     if not found.any():
@@ -31,32 +31,40 @@ def choose_objects(core: Core, inputs: Inputs, earlier: Record | None) -> bytes:
             f"no object stands out on frame {frame.name}; mark one with --point, --box or "
             "--mask, or choose another --frame"
         )
-    if inputs.request.expects_prompts:
+    if request.expects_prompts:
         chosen = ", ".join(classes.values()) or f"{found.max()} that stand out"
         _log.warning("it has no mask, prompts or labels, so trt-vos chose the objects: %s", chosen)
-    inputs.schedule.mark_found(found, classes)
+    objects = {x: ObjectInfo(x, class_name=name) for x, name in classes.items()}
+    session.history.add_found(PromptSet(objects, {index: tuple(from_labels(found))}))
     return as_png(Painter().picture(frame.rgb, found))
 
 
-def announce(inputs: Inputs, object_id: int, region: PackedMask) -> None:
-    """Its area and box show a slip in the coordinates at once."""
-    schedule = inputs.schedule
-    name = f" {schedule.names[object_id]!r}" if object_id in schedule.names else ""
-    name += f", {schedule.classes[object_id]}," if object_id in schedule.classes else ""
-    frame = inputs.source.name_of(schedule.first_marks[object_id][0])
-    where = f"{region.area} pixels in {','.join(map(str, region.box))}"
-    _log.info("object %d%s on frame %s: %s", object_id, name, frame, where)
+def announce(session: Session, object_id: int, index: int, packed: PackedMask) -> None:
+    """Print an object's first area and box, which show a slip in the coordinates at once."""
+    info = session.history.prompts.info(object_id)
+    name = f" {info.name!r}" if info.name else ""
+    name += f", {info.class_name}," if info.class_name else ""
+    where = f"{packed.area} pixels in {','.join(map(str, packed.box))}"
+    _log.info("object %d%s on frame %s: %s", object_id, name, session.source.name_of(index), where)
 
 
-def announce_objects(core: Core, inputs: Inputs) -> None:
-    """Those with masks, and those of the first marked frame, whose clicks it thereby checks."""
-    schedule, source = inputs.schedule, inputs.source
-    regions = {x: mask for x, (_, mask) in schedule.first_marks.items() if mask}
-    if marks := schedule.marks.get(schedule.tried_frame):
-        frame = source.counted_frame(schedule.tried_frame)
-        with naming(frame):
-            core.predict(frame.rgb, picture_key(frame))
-            masks = core.preview(marks)
-        regions |= {x: PackedMask.of(masks.mask(x)) for x in masks.marked}
-    for object_id in sorted(regions):
-        announce(inputs, object_id, regions[object_id])
+def announce_objects(session: Session) -> set[int]:
+    """Announce the objects with masks, and check and announce those of the first marked frame.
+
+    Returns the others that the user marked, whose first masks are not known yet.
+    """
+    plan, known = session.plan_of(), dict[int, PackedMask]()
+    firsts = {x: n for x, n in plan.prompts.first_frames.items() if not plan.prompts.is_found(x)}
+    for x, index in firsts.items():
+        if packed := plan.prompts.by_object[x][index].mask:
+            known[x] = packed
+    first = min(firsts.values(), default=None)
+    if first is not None and (first == plan.frames.start or not session.source.is_live):
+        frame = session.propagator.frames.get(first, FORWARD, plan.frames)
+        masks = session.preview(frame, is_quick=True)
+        with naming_frame(frame.name):
+            masks.check_distinct()
+        known |= {x: masks.objects[x].packed for x in masks.new if firsts.get(x) == first}
+    for x in sorted(known):
+        announce(session, x, firsts[x], known[x])
+    return firsts.keys() - known.keys()

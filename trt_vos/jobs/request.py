@@ -4,13 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from trt_vos.runtime.detection.detector import MIN_SCORE
-from trt_vos.runtime.detection.search import EVERY
 from trt_vos.runtime.media.sources.frame_files import is_pattern
 from trt_vos.runtime.media.writers.layout import OutputOptions
 from trt_vos.runtime.prompts.prompt import Prompt
 from trt_vos.runtime.prompts.prompt_file import PromptEntry
-from trt_vos.runtime.propagation.snapshots import MAX_FILES
 
 
 @dataclass(frozen=True)
@@ -23,8 +20,10 @@ class Request:
     prompts: Sequence[Prompt] = ()
     entries: Sequence[PromptEntry] = ()  # as a prompts file has them
     detect: str | None = None  # classes, with commas between
-    detect_every: int = EVERY
-    detect_score: float = MIN_SCORE
+    # None, here and for `snapshots`, stands for the result's own value or the default.
+    detect_every: int | None = None
+    detect_score: float | None = None
+    has_implicit_ids: bool = False  # whether the ids of `prompts` and `entries` were counted from 1
     expects_prompts: bool = False  # choosing the objects ourselves then deserves a warning
     # Each of these is a frame's name, its number or a time.
     frame: str | None = None  # that `prompts` and a single mask are on
@@ -36,12 +35,12 @@ class Request:
     first_appearances: bool = False  # use of each object only its first mask, as benchmarks do
     max_objects: int = 3
     forward_only: bool = False
-    products: OutputOptions = field(default_factory=OutputOptions)
+    outputs: OutputOptions = field(default_factory=OutputOptions)
     overwrite: bool = False
     resume: bool = False
     update: bool = False  # like `resume`, but the marks may have changed
     latest: bool = False  # a live source drops the frames that tracking is too slow for
-    snapshots: int = MAX_FILES  # the most that a finished result keeps
+    snapshots: int | None = None  # the most that a finished result keeps for each object
 
     @property
     def goes_on(self) -> bool:

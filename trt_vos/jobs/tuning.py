@@ -48,8 +48,9 @@ def _stage_seconds(
             islice(scene.frames(*_SIZE, fish), _WARM_UP + _TIMED)
         ):
             before = core.stage_seconds
-            core.predict(rgb)
-            core.commit(() if index else annotations_of(_SIZE, labels * (labels <= MAX_BATCH), ()))
+            core.step(
+                rgb, () if index else annotations_of(_SIZE, labels * (labels <= MAX_BATCH), ())
+            )
             spent.append({x: y - before.get(x, 0) for x, y in core.stage_seconds.items()})
     return {role: min(frame.get(role, 0) for frame in spent[_WARM_UP:]) for role in spent[-1]}
 

@@ -1,44 +1,44 @@
-"""The output folder of a run: one writer at a time, and no result half replaced by another."""
+"""The output folder of a run, in which no result is ever half replaced by another."""
 
-import json
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
-
-from filelock import FileLock, Timeout
 
 from trt_vos.errors import Damaged, InputError, explaining_damage
 from trt_vos.ownership import PRIVATE, OwnedFiles
-from trt_vos.results import migrate as first_release
 from trt_vos.results.metadata import METADATA
 from trt_vos.results.record import RUN, Record, read_record
-from trt_vos.runtime.media.writers.layout import FOUND, IMAGES, PREVIEW, Layout
+from trt_vos.runtime.media.writers.layout import (
+    COCO,
+    CUTOUTS,
+    FOUND,
+    IMAGES,
+    MASKS,
+    MATTES,
+    OVERLAY,
+    PREVIEW,
+    Layout,
+)
 from trt_vos.runtime.propagation.snapshots import Snapshots
-from trt_vos.storage import write_text
+from trt_vos.storage import draft_of
 
-MARKS = f"{PRIVATE}/prompts.json"  # what the latest run was given, for the studio
-_NEXT = f"{PRIVATE}/next"  # where `--overwrite` tracks
-
-
-class Busy(InputError):
-    pass
+PROJECT, STORE = f"{PRIVATE}/project.json", f"{PRIVATE}/masks.sqlite"
+NEXT = f"{PRIVATE}/next"  # where a result that replaces the folder's is made
+_STORE_LOG = f"{STORE}-wal"  # SQLite's, which a killed run leaves
+_HIDDEN_FILES = (METADATA, PROJECT, STORE, _STORE_LOG)
 
 
 class ResultFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.files = path, OwnedFiles(path)
         self.snapshots = path / PRIVATE / "snapshots"
-        self._next = path / _NEXT
+        self._next = path / NEXT
 
     def record(self) -> Record | None:
-        with explaining_damage(self.path / RUN, "pass --overwrite to start again"):
+        with explaining_damage(self.path / RUN, "restore it, or choose another --out"):
             return read_record(self.path)
 
-    def keep_marks(self, prompts: str) -> None:
-        (self.path / PRIVATE).mkdir(exist_ok=True)
-        write_text(self.path / MARKS, prompts)
-
-    def _is_complete(self) -> bool:
+    def is_complete(self) -> bool:
         with suppress(Damaged):
             record = read_record(self.path)
             return record is not None and record.status == "complete"
@@ -46,62 +46,35 @@ class ResultFolder:
 
     def holds_results(self) -> bool:
         names = (x for x in self.files.names() if x not in (FOUND, PREVIEW))
-        return any((self.path / name).exists() for name in names) or self._is_complete()
+        return any((self.path / name).exists() for name in names) or self.is_complete()
 
     def has_replacement(self) -> bool:
         """Whether an `--overwrite` is under way."""
         return ResultFolder(self._next).holds_results()
 
-    def check_is_ours(self) -> None:
-        """Refuse a folder in which another tool, or the user, keeps results of the same names."""
-        is_recorded, path = self.files.record.exists(), self.path / RUN
-        try:
-            has_run = read_record(self.path) is not None
-        except Damaged as error:
-            if is_recorded and not _is_foreign_json(path):
-                return
-            raise InputError(
-                f"{path} is damaged or is not trt-vos's; move it away, or choose another --out"
-            ) from error
-        if not (has_run or is_recorded or first_release.replacement_in(self.path)):
-            for name in first_release.RESULTS:
-                if (self.path / name).exists():
-                    raise InputError(
-                        f"{self.path} holds {name}, but no {RUN} of ours; choose another --out"
-                    )
-
-    def take_over(self) -> None:
-        """Bring a folder of the first release into today's form, and finish any swap."""
-        replacement = first_release.replacement_in(self.path)
-        if not self.files.record.exists() and (replacement or (self.path / RUN).exists()):
-            first_release.adopt(self.files)
-        if replacement and not self._next.exists():
-            first_release.undo_half_swap(replacement)
-            first_release.adopt(OwnedFiles(replacement))
-            replacement.rename(self._next)
-        self.finish_swap()
-
     def _drop_run(self) -> None:
-        if (self.path / RUN).exists():
-            first_release.drop_state(self.path)
-            (self.path / RUN).unlink()
+        (self.path / RUN).unlink(missing_ok=True)
 
     def _drop_next(self) -> None:
         if self._next.exists():
             coming = ResultFolder(self._next)
             coming.files.delete(lambda _: True)
-            Snapshots(coming.snapshots).clear()
+            Snapshots(coming.snapshots).keep_only(())
             coming._drop_run()
-            for path in (coming.files.record, coming.path / METADATA, coming.path / MARKS):
+            for path in (coming.files.record, *(coming.path / x for x in _HIDDEN_FILES)):
                 path.unlink(missing_ok=True)
             for folder in (coming.snapshots, coming.files.record.parent, self._next):
                 with suppress(OSError):
                     folder.rmdir()
 
+    def drop_unbegun_replacement(self) -> None:
+        if not (self._next / RUN).exists():
+            self._drop_next()
+
     def finish_swap(self) -> None:
         """Put a complete replacement in the old result's place. It can be cut off and run again."""
         coming = ResultFolder(self._next)
-        if not coming._is_complete():
+        if not coming.is_complete():
             return
         names = set(coming.files.names())
         waiting = sorted(filter(coming.files.owns, names))
@@ -112,11 +85,13 @@ class ResultFolder:
         for name in waiting:
             self.files.move_in(coming.path / name, name)
         if coming.snapshots.exists():
-            Snapshots(self.snapshots).clear()
+            Snapshots(self.snapshots).keep_only(())
             self.snapshots.mkdir(exist_ok=True)
             for path in coming.snapshots.glob("*.npz"):
                 path.rename(self.snapshots / path.name)
-        for name in (METADATA, MARKS):
+        if (coming.path / STORE).exists():
+            (self.path / _STORE_LOG).unlink(missing_ok=True)
+        for name in _HIDDEN_FILES:
             if (coming.path / name).exists():
                 (coming.path / name).replace(self.path / name)
         (coming.path / RUN).rename(self.path / RUN)
@@ -141,6 +116,13 @@ class ResultFolder:
             return ResultFolder(self._next)
         return self
 
+    def clear_drafts(self) -> None:
+        """Delete the half-written files that a killed run left."""
+        names = (f"{x}/*.png" for x in (MASKS, f"{MATTES}/*", f"{CUTOUTS}/*"))
+        for name in (*names, f"{IMAGES}/*.jpg", f"{PRIVATE}/snapshots/*.npz", OVERLAY, COCO):
+            for path in self.path.glob(str(draft_of(Path(name)))):
+                path.unlink()
+
     def check_spares(self, inputs: Iterable[Path]) -> None:
         """Refuse inputs that are files of the result, which the run may replace or delete."""
         # A subfolder may be a link to another disk.
@@ -158,52 +140,8 @@ class ResultFolder:
         """Refuse before any work if a file of the user's has the name of one to be written."""
         for name in layout.single_files:
             self.files.check_free(name)
-        patterns = dict.fromkeys(layout.folders, "*.png") | (
-            {IMAGES: "*.jpg"} if layout.has_images else {}
-        )
-        for folder, pattern in patterns.items():
-            for path in (self.path / folder).glob(pattern):
-                if is_written(path.stem):
-                    self.files.check_free(f"{folder}/{path.name}")
-
-
-def latest_record(out: Path) -> Record | None:
-    """That of an unfinished `--overwrite`, or else the folder's own. It needs no lock."""
-    with suppress(Damaged):  # `claim` explains it
-        return read_record(first_release.replacement_in(out) or out / _NEXT) or read_record(out)
-    return None
-
-
-def _is_foreign_json(path: Path) -> bool:
-    try:
-        return "fingerprints" not in json.loads(path.read_bytes())
-    except (ValueError, TypeError):
-        return False
-
-
-@contextmanager
-def claim(out: Path) -> Iterator[ResultFolder]:
-    """Lock `out`. It is made if need be, and goes again if nothing is put in it."""
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file; --out must be a folder")
-    ResultFolder(out).check_is_ours()
-    made = [x for x in (out / PRIVATE, out) if not x.exists()]
-    (out / PRIVATE).mkdir(parents=True, exist_ok=True)
-    lock = FileLock(out / PRIVATE / ".lock", timeout=0)
-    try:
-        lock.acquire()
-    except Timeout as error:
-        raise Busy(
-            f"another run is writing to {out}; wait for it, or choose another --out"
-        ) from error
-    try:
-        folder = ResultFolder(out)
-        folder.take_over()
-        yield folder
-    finally:
-        with suppress(OSError):  # a folder is not empty
-            if made and {x.name for x in (out / PRIVATE).iterdir()} <= {".lock"}:
-                (out / PRIVATE / ".lock").unlink(missing_ok=True)
-                for path in made:
-                    path.rmdir()
-        lock.release()
+        for folder in (MASKS, IMAGES, *layout.kinds):
+            for path in (self.path / folder).glob("*/*" if folder in layout.kinds else "*"):
+                file = path.relative_to(self.path).as_posix()
+                if (frame := layout.frame_of(file)) is not None and is_written(frame):
+                    self.files.check_free(file)

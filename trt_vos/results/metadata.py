@@ -4,7 +4,9 @@ The file has a line of JSON for each frame that was written. A frame's last line
 """
 
 import json
+import math
 import re
+import threading
 from array import array
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +17,7 @@ from trt_vos.errors import InputError
 from trt_vos.ownership import PRIVATE
 from trt_vos.runtime.masks import rle
 from trt_vos.runtime.masks.frame_masks import Masks
+from trt_vos.runtime.masks.labels import areas
 
 FORMAT = 1
 METADATA = f"{PRIVATE}/frames.jsonl"
@@ -28,10 +31,11 @@ class FrameMetadata:
 
     @classmethod
     def of(cls, masks: Masks) -> "FrameMetadata":
-        behind = [x for x, depth in masks.depths.items() if depth < len(masks.layers) - 1]
-        parts = ((x, masks.mask(x) & (masks.labels != x)) for x in behind)
-        scores = {x: round(score, 3) for x, score in masks.confidence.items()}
-        return cls(scores, {x: rle.encode(part) for x, part in parts if part.any()})
+        objects, visible = masks.objects, areas(masks.labels)
+        behind = (x for x, own in objects.items() if visible[x] < own.packed.area)
+        scores = {x: round(own.confidence, 3) for x, own in objects.items()}
+        covered = {x: rle.encode(masks.mask(x) & (masks.labels != x)) for x in behind}
+        return cls({x: score for x, score in scores.items() if not math.isnan(score)}, covered)
 
     def whole_mask(self, labels: np.ndarray, object_id: int) -> np.ndarray:
         mask = labels == object_id
@@ -45,6 +49,7 @@ class MetadataFile:
         self.path = folder / METADATA
         self._offsets = array("q")  # of each frame's line, or -1
         self._indexed = 0  # bytes
+        self._indexing = threading.Lock()
 
     def append(self, index: int, details: FrameMetadata) -> None:
         line = json.dumps({"format": FORMAT, "frame": index, **vars(details)})
@@ -53,7 +58,7 @@ class MetadataFile:
             file.write("\n" + line)  # so that a line cut short spoils no other
 
     def _index_new_lines(self) -> None:
-        with self.path.open("rb") as file:
+        with self._indexing, self.path.open("rb") as file:
             file.seek(self._indexed)
             for line in file:
                 if start := _START.match(line):
@@ -65,7 +70,7 @@ class MetadataFile:
                 self._indexed += len(line) * line.endswith(b"\n")
 
     def read(self, index: int) -> FrameMetadata | None:
-        """None for a frame of an earlier release, or of a copy without the hidden folder."""
+        """A frame's metadata. A copy of a result without its hidden folder has none."""
         if not self.path.exists():
             return None
         self._index_new_lines()

@@ -1,44 +1,18 @@
-"""A finished result, opened for reading together with its source."""
+"""Reads a result's frames back from its files, so that a mask that was edited by hand counts."""
 
-import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from trt_vos.errors import InputError, explaining_damage
-from trt_vos.jobs.batch.job import clips_in_summary
+from trt_vos.errors import InputError
 from trt_vos.results.metadata import FrameMetadata, MetadataFile
-from trt_vos.results.record import RUN, ObjectRecord, Record, read_record
-from trt_vos.runtime.masks.labels import UNCLASSED, ids_in
+from trt_vos.runtime.masks.labels import ids_in
+from trt_vos.runtime.masks.packed import PackedMask
 from trt_vos.runtime.media.images import read_labels
 from trt_vos.runtime.media.sources.contract import Source
-from trt_vos.runtime.media.sources.opening import is_on_disk, open_source
 from trt_vos.runtime.media.writers.layout import MASKS, MATTES
-
-_log = logging.getLogger(__name__)
-
-
-def result_folders(path: Path) -> list[Path]:
-    """One clip's result, or those of a batch."""
-    if (path / RUN).is_file():
-        return [path]
-    if not path.is_dir():
-        raise InputError(f"{path} is not a folder; give the one that `infer` or `batch` wrote")
-    clips = clips_in_summary(path)
-    for clip in clips:
-        if clip.status == "failed":
-            _log.warning("leaving out %s, which failed: %s", clip.clip, clip.error)
-    failed = {clip.clip for clip in clips if clip.status == "failed"}
-    folders = sorted(x.parent for x in path.glob(f"[!.]*/{RUN}") if x.parent.name not in failed)
-    if not folders:
-        raise InputError(f"{path} holds no {RUN}; give the folder that `infer` or `batch` wrote")
-    return folders
-
-
-def class_of(found: ObjectRecord) -> str:
-    return found.class_name or found.name or UNCLASSED
 
 
 @dataclass(frozen=True)
@@ -46,94 +20,39 @@ class StoredFrame:
     index: int
     name: str
     labels: np.ndarray
-    details: FrameMetadata
+    metadata: FrameMetadata
 
-    def ids(self, among: Collection[int]) -> list[int]:
-        """Those that show, in front or behind."""
-        return sorted(x for x in {*ids_in(self.labels), *self.details.covered} if x in among)
+    def ids(self, among: Collection[int] | None = None) -> list[int]:
+        """The objects that show, in front or behind."""
+        shown = {*ids_in(self.labels), *self.metadata.covered}
+        return sorted(x for x in shown if among is None or x in among)
+
+    def whole_masks(self) -> dict[int, PackedMask]:
+        return {x: PackedMask.of(self.metadata.whole_mask(self.labels, x)) for x in self.ids()}
 
 
 class ResultReader:
-    def __init__(self, folder: Path) -> None:
-        with explaining_damage(folder / RUN, "track the clip again with --overwrite"):
-            record = read_record(folder)
-        assert record is not None
-        if record.status != "complete":
-            raise InputError(f"the run in {folder} is unfinished; complete it with --resume")
-        self.folder, self.record = folder, record
-        self.frames = range(record.first_frame, record.first_frame + record.frames)
-        self._details = MetadataFile(folder)
+    """Any thread may use it. Whoever reads several frames must hold one of the folder's locks."""
 
-    @property
-    def reaches_end(self) -> bool:
-        progress = self.record.progress
-        return progress is not None and progress.length == self.frames.stop
+    def __init__(self, folder: Path, source: Source) -> None:
+        self._folder, self._source, self.metadata = folder, source, MetadataFile(folder)
 
-    def _places(self, named: Path | None) -> list[Path]:
-        """Where the source may be. The user may name it, or the folder that now holds it."""
-        record: Record = self.record
-        name = Path(record.video_path or record.video).name
-        if named:
-            return [named / name] if (named / name).exists() else [named]
-        recorded = filter(None, [record.video_path, record.video])
-        near = self.folder.absolute().parent
-        return [*map(Path, recorded), near / record.video, near / name]
+    def mask_file(self, index: int) -> Path:
+        return self._folder / MASKS / f"{self._source.name_of(index)}.png"
 
-    def open_source(self, named: Path | None, accepts_changes: bool) -> Source:
-        record, places = self.record, self._places(named)
-        if record.fingerprints.get("video") == "live" and not (named and accepts_changes):
-            raise InputError(
-                f"{self.folder} is of a camera or stream, which cannot be read again; "
-                "pass a recording of it with --video and --accept-changed"
-            )
-        present = [x for x in dict.fromkeys(places) if is_on_disk(x)]
-        if not present:
-            raise InputError(
-                f"the source of {self.folder} is not at {places[0]}; pass --video with its place"
-            )
-        for path in present:
-            source = open_source(path, reading=record.reading)
-            if source.fingerprint == record.fingerprints.get("video"):
-                return source
-        source = open_source(present[0], reading=record.reading)
-        if source.size != (record.height, record.width):
-            raise InputError(
-                f"{present[0]} is {source.size[1]}x{source.size[0]}, but {self.folder} is of a "
-                f"clip of {record.width}x{record.height}; pass --video with that clip"
-            )
-        if not accepts_changes:
-            raise InputError(
-                f"{present[0]} differs from the clip that was tracked into {self.folder}; pass "
-                "--video with that clip, or --accept-changed if this one has the same frames"
-            )
-        _log.warning("%s differs from the clip that was tracked; check the masks' fit", present[0])
-        return source
+    def has(self, index: int) -> bool:
+        return (path := self.mask_file(index)).is_file() and path.stat().st_size > 0
 
-    def _mask_file(self, source: Source, index: int) -> Path:
-        return self.folder / MASKS / f"{source.name_of(index)}.png"
-
-    def check_whole(self, source: Source) -> None:
-        if source.count is not None and source.count < self.frames.stop:
-            raise InputError(f"the source has {source.count} frames, too few for {self.folder}")
-        for index in self.frames:
-            if not (path := self._mask_file(source, index)).is_file():
-                raise InputError(f"{path} is missing; `trt-vos infer --resume` writes it again")
-
-    def stored_frames(self, source: Source) -> Iterator[StoredFrame]:
-        for index in self.frames:
-            labels = read_labels(self._mask_file(source, index), source.size)
-            details = self._details.read(index) or FrameMetadata()
-            yield StoredFrame(index, source.name_of(index), labels, details)
-
-    @property
-    def has_scores(self) -> bool:
-        return self._details.read(self.frames.start) is not None
+    def frame(self, index: int) -> StoredFrame:
+        labels = read_labels(self.mask_file(index), self._source.size)
+        metadata = self.metadata.read(index) or FrameMetadata()
+        return StoredFrame(index, self._source.name_of(index), labels, metadata)
 
     def matte(self, frame: StoredFrame, object_id: int, *, soft: bool) -> np.ndarray:
         """The whole object's opacity, uint8 [H, W]."""
         if not soft:
-            return frame.details.whole_mask(frame.labels, object_id) * np.uint8(255)
-        path = self.folder / MATTES / str(object_id) / f"{frame.name}.png"
+            return frame.metadata.whole_mask(frame.labels, object_id) * np.uint8(255)
+        path = self._folder / MATTES / str(object_id) / f"{frame.name}.png"
         if not path.is_file():
             raise InputError(f"--soft needs {path}; track the clip with --mattes soft")
         return read_labels(path, frame.labels.shape)

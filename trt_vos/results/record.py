@@ -6,11 +6,14 @@ from pathlib import Path
 from typing import Literal
 
 from trt_vos import formats
+from trt_vos.runtime.detection.search import SearchOptions
 from trt_vos.runtime.media.sources.reading import FIRST_READING, Reading
+from trt_vos.runtime.media.writers.layout import OutputOptions
 from trt_vos.runtime.propagation.ranges import Ranges
+from trt_vos.runtime.propagation.snapshots import MAX_FILES
 from trt_vos.storage import write_text
 
-FORMAT = 1
+FORMAT = 2
 RUN = "run.json"
 Status = Literal["running", "interrupted", "complete"]
 
@@ -26,14 +29,21 @@ class ObjectRecord:
     class_name: str | None = None
 
 
+@dataclass(frozen=True)
+class RunOptions:
+    """The options that a later run on the result takes over."""
+
+    outputs: OutputOptions = field(default_factory=OutputOptions)
+    search: SearchOptions | None = None
+    snapshots: int = MAX_FILES  # the most that a finished result keeps for each object
+
+
 @dataclass
 class Progress:
-    """What `--resume` and `--update` need. Frames `low` to `high` - 1 are done."""
+    """How far a run has come. Frames `low` to `high` - 1 have been written."""
 
-    origin: int
-    low: int
-    high: int
-    marks: dict[int, str]  # a checksum for each marked frame
+    low: int = 0
+    high: int = 0
     length: int | None = None  # of the clip, once its end has been met
     warnings: dict[int, list[str]] = field(default_factory=dict)  # by frame
 
@@ -64,11 +74,12 @@ class Record:
     set_up_seconds: float
     stage_ms: dict[str, float]
     fingerprints: dict[str, str]
-    progress: Progress | None = None  # the first release kept it in the saved state
+    options: RunOptions = field(default_factory=RunOptions)
+    progress: Progress = field(default_factory=Progress)
 
 
 def read_record(folder: Path) -> Record | None:
-    """None if there is no run.json. One that is not a run's raises `Damaged`."""
+    """A folder's record, or None if it has no run.json. A foreign one raises `Damaged`."""
     path = folder / RUN
     return formats.load(Record, path.read_bytes(), path, FORMAT) if path.exists() else None
 

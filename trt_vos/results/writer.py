@@ -1,109 +1,155 @@
-"""Writes everything that a result has for a frame."""
+"""Writes a result's files for each frame, and those that go through all frames."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
-from pathlib import Path
+import logging
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 from PIL import Image
 
 from trt_vos.ownership import OwnedFiles
-from trt_vos.results.metadata import FrameMetadata, MetadataFile
+from trt_vos.results.metadata import FrameMetadata
+from trt_vos.results.reader import ResultReader
 from trt_vos.runtime.masks.frame_masks import Masks
 from trt_vos.runtime.masks.labels import ids_in
-from trt_vos.runtime.media.images import as_png, label_image, read_labels
+from trt_vos.runtime.media.images import as_png, label_image
 from trt_vos.runtime.media.sources.contract import Frame, Source
 from trt_vos.runtime.media.threads import Lane
 from trt_vos.runtime.media.writers.coco import coco_writer
-from trt_vos.runtime.media.writers.layout import (
-    COCO,
-    CUTOUTS,
-    IMAGES,
-    MASKS,
-    MATTES,
-    OVERLAY,
-    Layout,
-)
+from trt_vos.runtime.media.writers.layout import COCO, IMAGES, MASKS, MATTES, OVERLAY, Layout
 from trt_vos.runtime.media.writers.overlay import overlay_writer
 from trt_vos.runtime.media.writers.samples import Identity, Sample, as_jpeg
+from trt_vos.runtime.prompts.prompt_set import ObjectInfo
+from trt_vos.runtime.propagation.mask_store import UNKNOWN_HASHES, MaskStore
+from trt_vos.runtime.propagation.plan import Hashes
 
 Writer = Callable[[Frame, np.ndarray], None]
+_log = logging.getLogger(__name__)
 _OPAQUE = np.uint8(255)
 
 
-class Outputs(ExitStack):
-    """Files of one frame may come in any order; the overlay and COCO take frames in theirs."""
+class ResultWriter:
+    """The store notes the prompt hashes that each frame's files were written with.
 
-    def __init__(self, files: OwnedFiles, layout: Layout, gpu: int | None = None) -> None:
-        """A `gpu` may encode the overlay."""
-        super().__init__()
-        self._files, self._layout, self._gpu = files, layout, gpu
-        self._details = MetadataFile(files.folder)
-        self._writers: list[Writer] = []
-        self._frame_lane = self.enter_context(Lane())
+    Files are written on threads of their own. Use it in a `with` block, which waits for them.
+    """
 
-    def _write_object(self, name: str, object_id: int, rgb: np.ndarray, matte: np.ndarray) -> None:
-        products, file = self._layout.products, f"{object_id}/{name}.png"
-        if products.mattes:
-            self._files.write(f"{MATTES}/{file}", as_png(Image.fromarray(matte)))
-        if products.cutouts:
-            rgba = np.dstack([rgb * (matte > 0)[..., None], matte])
-            self._files.write(f"{CUTOUTS}/{file}", as_png(Image.fromarray(rgba)))
+    def __init__(self, files: OwnedFiles, layout: Layout, source: Source, store: MaskStore) -> None:
+        self._files, self.layout, self._source, self._store = files, layout, source, store
+        self._reader, self._lane = ResultReader(files.folder, source), Lane()
+        self._lack_logits: set[int] = set()
 
-    def _write_frame(self, frame: Frame, masks: Masks) -> None:
-        products, ids = self._layout.products, self._layout.ids
-        if products.mattes or products.cutouts:
-            for x in masks.depths if ids is None else ids:
-                matte = masks.soft_mask(x) if products.mattes == "soft" else masks.mask(x) * _OPAQUE
-                self._write_object(frame.name, x, frame.rgb, matte)
-        self._files.write(f"{MASKS}/{frame.name}.png", as_png(label_image(masks.labels)))
+    def __enter__(self) -> "ResultWriter":
+        return self
 
-    def write_frame(self, frame: Frame, masks: Masks) -> None:
-        self._details.append(frame.index, FrameMetadata.of(masks))
-        self._frame_lane.submit(self._write_frame, frame, masks)
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._lane.__exit__(kind)
 
-    def write_blank(self, name: str, object_id: int, size: tuple[int, int]) -> None:
-        """An object's files for a frame on which it is not tracked."""
-        rgb = np.zeros((*size, 3), np.uint8)
-        self._frame_lane.submit(self._write_object, name, object_id, rgb, rgb[..., 0])
+    def flush(self) -> None:
+        self._lane.flush()
 
-    def flush_frames(self) -> None:
-        self._frame_lane.flush()
+    def drain(self) -> None:
+        self._lane.drain()
 
-    def _coco(self, draft: Path, source: Source, identify: Callable[[int], Identity]) -> Writer:
-        known = [identify(x) for x in self._layout.ids or ()]
-        write = self.enter_context(coco_writer(draft, {x.category: x.class_name for x in known}))
+    def _lacks(self, file: str) -> bool:
+        path = self._files.folder / file
+        return not (path.is_file() and path.stat().st_size)
+
+    def _object_files(self, name: str, ids: Collection[int]) -> list[tuple[str, int, str]]:
+        """Each file's kind, object and name."""
+        return [(kind, x, f"{kind}/{x}/{name}.png") for x in ids for kind in self.layout.kinds]
+
+    def _ids(self, hashes: Hashes) -> Collection[int]:
+        return hashes if self.layout.ids is None else self.layout.ids
+
+    def is_current(self, index: int, hashes: Hashes) -> bool:
+        """Whether a frame has all its files, with the masks that have these hashes."""
+        if self._store.delivered(index) != hashes or not self._reader.has(index):
+            return False
+        files = self._object_files(self._source.name_of(index), self._ids(hashes))
+        return not any(self._lacks(file) for *_, file in files)
+
+    def _matte(self, masks: Masks, object_id: int) -> np.ndarray:
+        if self.layout.outputs.mattes != "soft":
+            return masks.mask(object_id) * _OPAQUE
+        own = masks.objects.get(object_id)
+        is_hard = own and own.packed.area and not (own.logits or own.is_prompted)
+        if is_hard and object_id not in self._lack_logits:
+            self._lack_logits.add(object_id)
+            _log.warning("object %d gets hard edges where its mask was read from a file", object_id)
+        return masks.soft_mask(object_id)
+
+    def _write(self, frame: Frame, masks: Masks, hashes: Hashes) -> None:
+        """Write the files that are missing, and those of the objects whose masks have changed."""
+        earlier, ids = self._store.delivered(frame.index), self._ids(hashes)
+        before = UNKNOWN_HASHES if earlier is None else earlier
+        changed = {x for x in {*hashes, *before} if before.get(x) != hashes.get(x)}
+        is_new = UNKNOWN_HASHES.keys() <= before.keys()
+        if earlier is not None:  # after a kill, these objects' files may be of either version
+            self._store.deliver(frame.index, earlier | dict.fromkeys(changed, "being written"))
+        for kind, x, file in self._object_files(frame.name, ids):
+            if is_new or x in changed or self._lacks(file):
+                picture = matte = self._matte(masks, x)
+                if kind != MATTES:
+                    picture = np.dstack([frame.rgb * (matte > 0)[..., None], matte])
+                self._files.write(file, as_png(Image.fromarray(picture)))
+        for *_, file in self._object_files(frame.name, changed - {*ids}):
+            self._files.discard(file)
+        if earlier != hashes or not self._reader.has(frame.index):
+            self._reader.metadata.append(frame.index, FrameMetadata.of(masks))
+            self._files.write(f"{MASKS}/{frame.name}.png", as_png(label_image(masks.labels)))
+        self._store.deliver(frame.index, hashes)
+
+    def write(self, frame: Frame, masks: Masks, hashes: Hashes) -> None:
+        self._lane.submit(self._write, frame, masks, hashes)
+
+    @contextmanager
+    def _coco(self, info: Callable[[int], ObjectInfo]) -> Iterator[Writer]:
+        categories: dict[str, int] = {}  # each has the id of its first object
+
+        def identify(object_id: int) -> Identity:
+            known = info(object_id)
+            class_name = known.class_name or known.name or f"object {object_id}"
+            category = categories.setdefault(class_name, object_id)
+            return Identity(object_id, category, class_name, known.name)
 
         def append(frame: Frame, labels: np.ndarray) -> None:
-            if self._layout.has_images:
+            if self.layout.has_images:
                 self._files.write(f"{IMAGES}/{frame.name}.jpg", as_jpeg(frame.rgb))
-            file = source.file_of(frame.index)
+            file = self._source.file_of(frame.index)
             image = file.name if file else f"{frame.name}.jpg"
-            scores = (self._details.read(frame.index) or FrameMetadata()).scores
+            scores = (self._reader.metadata.read(frame.index) or FrameMetadata()).scores
             objects = {x: identify(x) for x in ids_in(labels)}
             write(Sample(frame.index, None, frame.index, image, labels, objects, scores))
 
-        return append
+        listed = {x.category: x.class_name for x in map(identify, self.layout.ids or ())}
+        with self._files.writing(COCO) as draft, coco_writer(draft, listed) as write:
+            yield append
 
-    def begin_sequence(
-        self, source: Source, identify: Callable[[int], Identity], *others: Writer
-    ) -> None:
-        self._writers = list(others)
-        if self._layout.products.overlay:
-            draft = self.enter_context(self._files.writing(OVERLAY))
-            self._writers.append(self.enter_context(overlay_writer(draft, source, self._gpu)))
-        if self._layout.products.coco:
-            draft = self.enter_context(self._files.writing(COCO))
-            self._writers.append(self._coco(draft, source, identify))
-        self._sequence_lane = self.enter_context(Lane())
+    @contextmanager
+    def sequence(
+        self, info: Callable[[int], ObjectInfo], gpu: int | None, *others: Writer
+    ) -> Iterator[Callable[[Frame, np.ndarray | None], None]]:
+        """Yield a function that adds the next frame to the overlay, coco.json and the `others`.
 
-    def _append(self, frame: Frame, labels: np.ndarray | None) -> None:
-        if labels is None:
-            path = self._files.folder / MASKS / f"{frame.name}.png"
-            labels = read_labels(path, frame.rgb.shape[:2])
-        for write in self._writers:
-            write(frame, labels)
+        With None for its labels, those are read from the frame's file. A `gpu` may encode.
+        """
 
-    def append(self, frame: Frame, labels: np.ndarray | None) -> None:
-        """Without `labels`, the frame's mask is read back from its file."""
-        self._sequence_lane.submit(self._append, frame, labels)
+        def append(frame: Frame, labels: np.ndarray | None) -> None:
+            labels = self._reader.frame(frame.index).labels if labels is None else labels
+            for write in writers:
+                write(frame, labels)
+
+        with ExitStack() as stack:
+            writers, own = list(others), stack.enter_context
+            if self.layout.outputs.overlay:
+                writers.append(
+                    own(overlay_writer(own(self._files.writing(OVERLAY)), self._source, gpu))
+                )
+            if self.layout.outputs.coco:
+                writers.append(own(self._coco(info)))
+            lane = own(Lane())
+            # A frame passes the first lane, so that its files are there when the second reads them.
+            stack.callback(self._lane.drain)
+            yield lambda frame, labels: self._lane.submit(lane.submit, append, frame, labels)
+            self.flush()

@@ -16,10 +16,11 @@ from trt_vos.errors import InputError
 from trt_vos.failures import explained
 from trt_vos.runtime.engine import Engine
 from trt_vos.runtime.masks.labels import MAX_OBJECTS
+from trt_vos.runtime.prompts.prompt import combined
 from trt_vos.runtime.prompts.prompt_file import PromptEntry
 from trt_vos.runtime.result import ObjectResult
+from trt_vos.runtime.tracker import Tracker
 from trt_vos.server import protocol
-from trt_vos.server.follower import Follower
 from trt_vos.server.metrics import Metrics
 
 MAX_MARKED_FRAMES = 4  # that wait; beyond them, the client's messages are not read
@@ -50,7 +51,7 @@ class _Sent:
 
 class Stream:
     def __init__(self, socket: WebSocket, pool: Pool) -> None:
-        self._socket, self._pool, self._follower = socket, pool, Follower(pool.engine)
+        self._socket, self._pool, self._tracker = socket, pool, Tracker(pool.engine)
         self._inbox: deque[_Sent] = deque()
         self._changed = asyncio.Condition()
         self._dropped = 0  # since the last result
@@ -90,14 +91,16 @@ class Stream:
 
     def _result(self, sent: _Sent) -> protocol.Reply:
         try:
-            masks = self._follower.step(protocol.decoded(sent.content, sent.raw), sent.entries)
+            rgb = protocol.decoded(sent.content, sent.raw)
+            parts = (x for entry in sent.entries for x in entry.parts(rgb.shape[:2]))
+            masks = self._tracker.advance(rgb, combined(parts, rgb.shape[:2]))
         except InputError as error:
             self._pool.metrics.frames.labels("refused").inc()
             return {"type": "error", "frame": sent.number, "message": str(error)}
-        objects = [protocol.described(ObjectResult(x, masks)) for x in sorted(masks.confidence)]
+        objects = [protocol.described(ObjectResult(x, masks)) for x in masks.objects]
         self._pool.metrics.frames.labels("tracked").inc()
         self._pool.metrics.seconds.observe(time.monotonic() - sent.arrived)
-        warnings = list(masks.warnings)
+        warnings = masks.warnings
         return {"type": "result", "frame": sent.number, "objects": objects, "warnings": warnings}
 
     async def _answer(self) -> None:
@@ -140,5 +143,5 @@ class Stream:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
-            await asyncio.to_thread(self._follower.close)
+            await asyncio.to_thread(self._tracker.close)
         return "closed"

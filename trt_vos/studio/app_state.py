@@ -47,7 +47,7 @@ class AppState:
         uploads.check_is_video(upload)
         check_frame_size(self.engine, *open_source(upload).size)
         with self._opening:
-            clip, earlier = uploads.placed(upload, self._out), self.project
+            clip, earlier = uploads.placed(upload, self.upload_folder, self._out), self.project
             if earlier and earlier.out.resolve() == clip.parent.resolve():
                 return
             self.project = Project(self.engine, clip, clip.parent)

@@ -9,15 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Literal
 
+from trt_vos.errors import Stopped
 from trt_vos.failures import explained
+from trt_vos.runtime.session import PromptsChanged
 
 Phase = Literal["waiting", "reading", "settling", "tracking", "finishing", "exporting"]
 _log = logging.getLogger(__name__)
 _TIMED_FRAMES = 30
-
-
-class Stopped(Exception):
-    pass
 
 
 @dataclass(frozen=True)
@@ -94,7 +92,7 @@ class BackgroundWorker:
         try:
             job.check()
             task(job)
-        except Stopped:
+        except (Stopped, PromptsChanged):
             pass
         except Exception as error:
             self.failure = str(explained(error, "try again"))

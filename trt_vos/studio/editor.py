@@ -4,28 +4,14 @@ import logging
 from collections.abc import Callable
 
 from trt_vos.errors import InputError
+from trt_vos.runtime.masks.frame_masks import Masks
 from trt_vos.runtime.masks.packed import PackedMask
-from trt_vos.runtime.prompts.prompt import Annotation
-from trt_vos.studio.document import PromptSet
+from trt_vos.runtime.prompts.history import History
+from trt_vos.runtime.prompts.prompt_set import PromptSet
 from trt_vos.studio.edits import Canvas, Click, Edit, FrameEdit, Travel
-from trt_vos.studio.journal import Journal
-from trt_vos.studio.previews import Preview, Previews, Status
-from trt_vos.studio.stored import Regions, StoredMasks
+from trt_vos.studio.previews import Previews, Shown
 
 _log = logging.getLogger(__name__)
-
-
-def _warn_of_late_starts(old: PromptSet, new: PromptSet) -> None:
-    """Only the objects of the first marked frame are tracked backward, which can surprise."""
-    for object_id, first in new.first_frames.items():
-        was_late = old.first_frames.get(object_id, old.route.origin) > old.route.origin
-        if first > new.route.origin and not was_late:
-            title = new.objects[object_id].title
-            _log.warning(
-                "%s is tracked from frame %d on; if it shows sooner, mark it there too",
-                title,
-                first,
-            )
 
 
 class Editor:
@@ -33,54 +19,63 @@ class Editor:
 
     def __init__(
         self,
-        journal: Journal,
+        history: History,
         previews: Previews,
-        stored: StoredMasks,
         size: tuple[int, int],
         on_masks: Callable[[], None],
     ) -> None:
-        self._journal, self._previews, self._stored = journal, previews, stored
-        self._size, self._on_masks = size, on_masks
+        self._history, self._previews, self._size, self._on_masks = (
+            history,
+            previews,
+            size,
+            on_masks,
+        )
 
-    def shown(self, index: int) -> tuple[Status, Regions]:
-        """Marks that the frame's masks do not show yet, as after a restart, are applied first."""
-        document = self._journal.document
-        status, regions = self._previews.shown(document, index)
-        if index in document.marks and status in ("untracked", "outdated"):
-            self._previews.keep(document, index, self._previews.sketch(document, index, regions))
+    def shown(self, index: int) -> Shown:
+        """A frame's masks. Marks that they lack, as after a restart, are applied first."""
+        prompts, previews = self._history.prompts, self._previews
+        shown = previews.shown(prompts, index)
+        behind = (x for x, status in shown.statuses.items() if status in ("untracked", "outdated"))
+        if ids := [x for x in behind if prompts.annotation_of(index, x)]:
+            previews.keep(
+                prompts, index, previews.sketch(prompts, index, shown, ids), is_exact=False
+            )
             self._on_masks()
-            return self._previews.shown(document, index)
-        return status, regions
+            return previews.shown(prompts, index)
+        return shown
 
-    def _tried(self, edit: FrameEdit) -> tuple[PromptSet, Preview]:
-        old, index = self._journal.document, edit.frame
+    def _tried(self, old: PromptSet, edit: FrameEdit) -> tuple[PromptSet, Masks]:
+        index = edit.frame
         if not old.covers(index):
             raise InputError("this frame is outside the range; widen that to mark it")
-        status, shown = self.shown(index) if edit.adds else ("", self._stored.regions(index) or {})
-        new = edit.applied(old, Canvas(self._size, shown))
-        if status == "tracked" and new.route.origin == index < old.route.origin:
-            # This frame becomes the first, so the objects that reached it must start here too.
-            for x in shown.keys() - {edit.id}:
-                new = new.with_mark(index, x, Annotation(x, mask=shown[x]))
-        return new, self._previews.sketch(new, index, shown)
+        shown = (
+            self.shown(index)
+            if edit.adds
+            else self._previews.shown(old, index, with_previews=False)
+        )
+        new = edit.applied(old, Canvas(self._size, shown.masks))
+        masks = self._previews.sketch(new, index, shown, [edit.id])
+        masks.check_distinct()
+        return new, masks
 
     def hover(self, click: Click) -> PackedMask | None:
         """The mask that a click would give its object."""
-        return self._tried(click)[1].regions.get(click.id)
+        own = self._tried(self._history.prompts, click)[1].objects.get(click.id)
+        return own.packed if own else None
 
     def apply(self, edit: Edit) -> int | None:
-        """Returns the frame that it changed. Bad input changes nothing."""
-        old = self._journal.document
+        """Make an edit, and return the frame that it changed. Bad input changes nothing."""
+        history, old = self._history, self._history.prompts
         if isinstance(edit, Travel):
-            return self._journal.travel(back=edit.kind == "undo")
+            return history.travel(back=edit.kind == "undo")
         if not isinstance(edit, FrameEdit):
-            self._journal.record(edit.applied(old))
+            if (new := edit.applied(old)) != old:
+                history.record(old, new)
             return None
-        new, preview = self._tried(edit)
-        if new.marks != old.marks:
-            self._previews.keep(new, edit.frame, preview)
-            self._journal.record(new, edit.frame)
-            for warning in preview.warnings:
+        new, masks = self._tried(old, edit)
+        if new.annotations != old.annotations:
+            self._previews.keep(new, edit.frame, masks, is_exact=False)
+            history.record(old, new, edit.frame)
+            for warning in masks.warnings:
                 _log.warning("%s", warning)
-            _warn_of_late_starts(old, new)
         return edit.frame

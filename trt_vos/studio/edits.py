@@ -1,4 +1,4 @@
-"""The edits that a person can make. Each gives a new document."""
+"""The edits that a person can make. Each gives a new `PromptSet`."""
 
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -14,8 +14,9 @@ from trt_vos.runtime.masks.labels import MAX_ID
 from trt_vos.runtime.masks.packed import PackedMask
 from trt_vos.runtime.prompts.prompt import Annotation, Prompt, checked
 from trt_vos.runtime.prompts.prompt_file import Colour
+from trt_vos.runtime.prompts.prompt_set import PromptSet
 from trt_vos.studio.brush import stroke_mask
-from trt_vos.studio.document import PromptSet
+from trt_vos.studio.timeline import shown_info
 
 _Id = Annotated[int, Field(ge=1, le=MAX_ID)]
 _Position = Annotated[int, Field(ge=0)]
@@ -45,21 +46,26 @@ class FrameEdit(_Edit):
     id: _Id
 
     @abstractmethod
-    def mark(self, document: PromptSet, canvas: Canvas) -> Annotation | None:
+    def annotation(self, prompts: PromptSet, canvas: Canvas) -> Annotation | None:
         """All that is then said of it there."""
 
-    def _after_earlier(self, document: PromptSet, mark: Annotation) -> Annotation:
-        earlier = document.mark_of(self.frame, self.id)
-        mark = replace(mark, corrects=self.id in document.route.mended_on(self.frame))
-        return earlier.followed_by(mark) if earlier else mark
-
-    def _check_tracked(self, document: PromptSet, remedy: str) -> None:
-        if self.id not in document.tracked_into(self.frame):
-            title = document.subject(self.id).title
+    def _check_tracked(self, prompts: PromptSet, remedy: str) -> None:
+        if not prompts.is_tracked_into(self.frame, self.id):
+            title = prompts.info(self.id).title
             raise InputError(f"{title} is not tracked into this frame; {remedy}")
 
-    def applied(self, document: PromptSet, canvas: Canvas) -> PromptSet:
-        return document.with_mark(self.frame, self.id, self.mark(document, canvas))
+    def applied(self, prompts: PromptSet, canvas: Canvas) -> PromptSet:
+        """An object that loses its last start begins from a correction, or else has no marks."""
+        prompts = prompts.with_object(shown_info(prompts, self.id))
+        prompts = prompts.changed({(self.frame, self.id): self.annotation(prompts, canvas)})
+        if self.id in prompts.first_frames:
+            return prompts
+        own = prompts.by_object.get(self.id, {})
+        if usable := [index for index, x in own.items() if x.points or x.box or x.mask]:
+            return prompts.changed(
+                {(usable[-1], self.id): replace(own[usable[-1]], corrects=False)}
+            )
+        return prompts.changed({(index, self.id): None for index in own})
 
 
 class Click(FrameEdit):
@@ -68,12 +74,12 @@ class Click(FrameEdit):
     y: _Pixels
     negative: bool = False
 
-    def mark(self, document: PromptSet, canvas: Canvas) -> Annotation:
+    def annotation(self, prompts: PromptSet, canvas: Canvas) -> Annotation:
         side = "negative_points" if self.negative else "points"
         prompt = replace(Prompt(self.id), **{side: [(self.x, self.y)]})  # type: ignore[arg-type]
-        mark = self._after_earlier(document, checked(prompt, canvas.size))
+        mark = prompts.added(self.frame, checked(prompt, canvas.size))
         if not mark.starts:
-            self._check_tracked(document, "click on it before you take a part away")
+            self._check_tracked(prompts, "click on it before you take a part away")
         return mark
 
 
@@ -81,8 +87,8 @@ class Box(FrameEdit):
     kind: Literal["box"]
     box: tuple[_Pixels, _Pixels, _Pixels, _Pixels]
 
-    def mark(self, document: PromptSet, canvas: Canvas) -> Annotation:
-        return self._after_earlier(document, checked(Prompt(self.id, box=self.box), canvas.size))
+    def annotation(self, prompts: PromptSet, canvas: Canvas) -> Annotation:
+        return prompts.added(self.frame, checked(Prompt(self.id, box=self.box), canvas.size))
 
 
 class Stroke(FrameEdit):
@@ -93,27 +99,25 @@ class Stroke(FrameEdit):
     radius: Annotated[float, Field(gt=0, le=1000)]
     erase: bool = False
 
-    def mark(self, document: PromptSet, canvas: Canvas) -> Annotation | None:
+    def annotation(self, prompts: PromptSet, canvas: Canvas) -> Annotation | None:
         shown, size = canvas.shown.get(self.id), canvas.size
         before = shown.mask(size) if shown else np.zeros(size, bool)
         stroke = stroke_mask(self.points, self.radius, size)
         after = before & ~stroke if self.erase else before | stroke
         if np.array_equal(before, after):
-            return document.mark_of(self.frame, self.id)
+            return prompts.annotation_of(self.frame, self.id)
         if after.any():
-            return self._after_earlier(document, Annotation(self.id, mask=PackedMask.of(after)))
-        is_tracked = self.id in document.tracked_into(self.frame)
-        return (
-            self._after_earlier(document, Annotation(self.id, absent=True)) if is_tracked else None
-        )
+            return prompts.added(self.frame, Annotation(self.id, mask=PackedMask.of(after)))
+        is_tracked = prompts.is_tracked_into(self.frame, self.id)
+        return prompts.added(self.frame, Annotation(self.id, absent=True)) if is_tracked else None
 
 
 class Absent(FrameEdit):
     kind: Literal["absent"]
 
-    def mark(self, document: PromptSet, canvas: Canvas) -> Annotation:
-        self._check_tracked(document, "clear its marks instead")
-        return self._after_earlier(document, Annotation(self.id, absent=True))
+    def annotation(self, prompts: PromptSet, canvas: Canvas) -> Annotation:
+        self._check_tracked(prompts, "clear its marks instead")
+        return prompts.added(self.frame, Annotation(self.id, absent=True))
 
 
 class End(FrameEdit):
@@ -121,8 +125,8 @@ class End(FrameEdit):
 
     kind: Literal["end"]
 
-    def mark(self, document: PromptSet, canvas: Canvas) -> Annotation:
-        self._check_tracked(document, "choose a frame that it has reached")
+    def annotation(self, prompts: PromptSet, canvas: Canvas) -> Annotation:
+        self._check_tracked(prompts, "choose a frame that it has reached")
         return Annotation(self.id, removes=True)
 
 
@@ -130,7 +134,7 @@ class Clear(FrameEdit):
     adds: ClassVar[bool] = False
     kind: Literal["clear"]
 
-    def mark(self, document: PromptSet, canvas: Canvas) -> None:
+    def annotation(self, prompts: PromptSet, canvas: Canvas) -> None:
         return None
 
 
@@ -144,18 +148,18 @@ class Describe(_Edit):
     colour: Colour | None = None
     hidden: bool | None = None
 
-    def applied(self, document: PromptSet) -> PromptSet:
+    def applied(self, prompts: PromptSet) -> PromptSet:
         said = self.model_dump(exclude={"kind"}, exclude_none=True)
         changes = {name: None if x == "" else x for name, x in said.items()}
-        return document.with_subject(replace(document.subject(self.id), **changes))  # type: ignore[arg-type]
+        return prompts.with_object(replace(shown_info(prompts, self.id), **changes))  # type: ignore[arg-type]
 
 
 class Delete(_Edit):
     kind: Literal["delete"]
     id: _Id
 
-    def applied(self, document: PromptSet) -> PromptSet:
-        return document.without_object(self.id)
+    def applied(self, prompts: PromptSet) -> PromptSet:
+        return prompts.without_object(self.id)
 
 
 class Span(_Edit):
@@ -165,11 +169,11 @@ class Span(_Edit):
     start: _Position
     end: _Position | None
 
-    def applied(self, document: PromptSet) -> PromptSet:
-        changed = replace(document, start=self.start, end=self.end)
+    def applied(self, prompts: PromptSet) -> PromptSet:
+        changed = replace(prompts, start=self.start, end=self.end)
         if not changed.covers(self.start):
             raise InputError("the range would end before it starts")
-        if outside := [index for index in sorted(document.marks) if not changed.covers(index)]:
+        if outside := [index for index in sorted(prompts.annotations) if not changed.covers(index)]:
             raise InputError(f"the range must hold frame {outside[0]}, which has marks")
         return changed
 

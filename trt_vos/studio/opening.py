@@ -7,23 +7,48 @@ from dataclasses import replace
 from pathlib import Path
 
 from trt_vos.errors import InputError
-from trt_vos.jobs.fingerprints import Fingerprints
-from trt_vos.jobs.request import Request
-from trt_vos.results.folder import claim, latest_record
+from trt_vos.results.folder import ResultFolder
+from trt_vos.results.locks import claim, latest_record
+from trt_vos.results.migrate import migrate, project_in
+from trt_vos.results.open_result import OpenResult, engine_change
+from trt_vos.results.record import RUN, RunOptions
+from trt_vos.results.saved_history import ProjectFile, SavedHistory, read_project, span_of
 from trt_vos.runtime.engine import Engine, check_frame_size
-from trt_vos.runtime.media.sources.contract import Source
 from trt_vos.runtime.media.sources.opening import is_on_disk, open_source
-from trt_vos.studio.earlier import document_in, read_document, with_options_of
-from trt_vos.studio.journal import Journal, read_notes
-from trt_vos.studio.stored import StoredMasks
+from trt_vos.runtime.prompts.gathering import read_prompt_set
+from trt_vos.runtime.prompts.prompt_set import Layer, PromptSet
 
 _log = logging.getLogger(__name__)
 
 
+def is_result(path: Path) -> bool:
+    return (path / RUN).is_file() or project_in(path) is not None
+
+
+def clip_of(folder: Path) -> Path:
+    """A result's clip, which is where it was or has moved together with the result."""
+    project, record = project_in(folder), ResultFolder(folder).record()
+    said = [project and project.video_path, record and record.video_path, record and record.video]
+    named = [Path(x) for x in said if x]
+    near = [place / x.name for x in named for place in (folder, folder.absolute().parent)]
+    for path in (*named, *near):
+        if is_on_disk(path):
+            return path
+    where = f"is not at {named[0]}" if named else "is not known"
+    raise InputError(f"the clip of {folder} {where}; give the clip, with --out {folder}")
+
+
+def _in_range_of(prompts: PromptSet, span: PromptSet) -> PromptSet:
+    """The prompts with another set's range, widened to hold them."""
+    frames = prompts.annotations
+    end = None if span.end is None else max([span.end, *frames])
+    return replace(
+        prompts, start=min([span.start, *frames]), end=end, forward_only=span.forward_only
+    )
+
+
 @contextmanager
-def opened(
-    engine: Engine, clip: Path, out: Path, prompts: Path | None
-) -> Iterator[tuple[Source, Request, StoredMasks, Journal]]:
+def opened(engine: Engine, clip: Path, out: Path, prompts: Path | None) -> Iterator[OpenResult]:
     """`prompts` replace those of the folder, as an edit that can be undone."""
     if not is_on_disk(clip):
         raise InputError(
@@ -32,28 +57,31 @@ def opened(
     earlier = latest_record(out)
     with closing(open_source(clip, reading=earlier.reading if earlier else None)) as source:
         check_frame_size(engine, *source.size)
-        request = Request(str(clip), out)
-        given = read_document(prompts, request, source) if prompts else None
+        given = read_prompt_set(prompts, source, clip.stem) if prompts else None
         with claim(out) as folder:
             if folder.has_replacement():
                 raise InputError(f"{out} holds an unfinished --overwrite; --resume it first")
-            record, notes = folder.record(), read_notes(out)
-            made_of = record.fingerprints.get("video") if record else notes and notes.video
+            record, project = folder.record(), project_in(out)
+            made_of = record.fingerprints.get("video") if record else project and project.video
             if made_of and made_of != source.fingerprint:
                 raise InputError(f"{out} is the result of another clip; choose another --out")
-            request, stored = with_options_of(record, request), StoredMasks(folder, source)
-            fingerprints = Fingerprints(engine, request, source, record)
-            change = record and fingerprints.change_since(record)
-            if record and fingerprints.must_track_again(record):
-                change = change or "engine"
-            if change:
-                _log.warning(
-                    "the %s changed since %s was tracked, so its masks are out of date", change, out
-                )
-            else:
-                stored.record = record
-            document = document_in(stored, record, notes, request, source)
-            journal = Journal(out, clip.absolute(), source, document, notes)
+            migrate(folder, source)
+            record, project = folder.record(), read_project(out) or ProjectFile()
+            options = record.options if record else RunOptions()
+            if record and (change := engine_change(engine, record)):
+                message = "the %s changed since %s was tracked, so its masks are out of date"
+                _log.warning(message, change, out)
+                record = None
+            history = SavedHistory(out, out, str(clip), source, project)
+            if history.has_outside_edit:
+                path = history.prompts_path
+                edited = _in_range_of(read_prompt_set(path, source, clip.stem), history.prompts)
+                history.give([Layer((str(path.resolve()),), edited)], span_of(edited))
+            elif project.written:
+                history.save()  # a kill may have left prompts.json behind the project
             if given:
-                journal.record(replace(given, forward_only=document.forward_only))
-            yield source, request, stored, journal
+                history.record(history.prompts, _in_range_of(given, history.prompts))
+            result = OpenResult(engine, source, str(clip), folder, history, options, record)
+            with closing(result):
+                result.keep()
+                yield result

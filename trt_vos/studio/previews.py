@@ -1,55 +1,54 @@
 """The masks to show on a frame, also where its marks are newer than its tracking.
 
 A mark's exact result needs the tracker's memory of that frame, which may be seconds or hours away.
-So a mark is first applied to the masks that are shown, on a core of its own, as a draft.
+So a mark is first applied to the mask that is shown, on a core of its own, as a draft.
 """
 
 import threading
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
-import numpy as np
 from cachetools import LRUCache
 
-from trt_vos.runtime.engine import Engine
+from trt_vos.results.open_result import OpenResult
+from trt_vos.results.reader import ResultReader
 from trt_vos.runtime.inference.core import Core
 from trt_vos.runtime.masks.frame_masks import Masks
-from trt_vos.runtime.masks.packed import PackedMask
+from trt_vos.runtime.masks.packed import EMPTY, PackedMask
+from trt_vos.runtime.prompts.prompt import Annotation
+from trt_vos.runtime.prompts.prompt_set import PromptSet
 from trt_vos.runtime.propagation.propagator import picture_key
-from trt_vos.studio.document import PromptSet
 from trt_vos.studio.frame_cache import FrameCache
-from trt_vos.studio.stored import Regions, StoredMasks
 
-# "marked" masks are exactly those that tracking will write; a "draft" may still change.
-Status = Literal["untracked", "outdated", "draft", "marked", "tracked"]
+# A "draft" may still change, and a "marked" mask is exactly what tracking will write. A frame has
+# the first of these that any of its objects has.
+Status = Literal["draft", "marked", "outdated", "untracked", "tracked"]
 _KEPT_PREVIEWS = 1024
-_NOTHING = PackedMask.of(np.zeros((1, 1), bool))
 
 
 @dataclass(frozen=True)
-class Preview:
-    regions: Regions
-    warnings: tuple[str, ...]
-    lineage: str | None  # of the marks for which it is exact
+class Shown:
+    """One frame's masks, and the status of each object that is tracked on it."""
 
-    @classmethod
-    def of(cls, masks: Masks, lineage: str | None) -> "Preview":
-        return cls(
-            {x: PackedMask.of(masks.mask(x)) for x in masks.depths}, (*masks.warnings,), lineage
-        )
+    masks: dict[int, PackedMask]
+    statuses: dict[int, Status]
+    status: Status
 
 
 class Previews:
-    """For any thread."""
+    """Any thread may use it."""
 
-    def __init__(
-        self, engine: Engine, size: tuple[int, int], pictures: FrameCache, stored: StoredMasks
-    ) -> None:
-        self._pictures, self._stored = pictures, stored
-        self._core, self._sketching = Core(engine, size), threading.Lock()
-        # By frame and the checksum of its marks, so that undo and redo find theirs again.
-        self._kept: LRUCache[tuple[int, str | None], Preview] = LRUCache(_KEPT_PREVIEWS)
-        self._keeping = threading.Lock()
+    def __init__(self, result: OpenResult, frames: FrameCache) -> None:
+        self._session, self._frames = result.session, frames
+        self._reader = ResultReader(result.folder.path, result.source)
+        self._core, self._sketching = (
+            Core(result.session.engine, result.source.size),
+            threading.Lock(),
+        )
+        # Each mask, with the prompt hash for which it is exact. It is kept by its frame and
+        # annotation, so that undo and redo find theirs again.
+        self._kept: LRUCache[tuple[int, Annotation], tuple[PackedMask, str | None]]
+        self._kept, self._keeping = LRUCache(_KEPT_PREVIEWS), threading.Lock()
 
     def close(self) -> None:
         with self._sketching:
@@ -59,41 +58,57 @@ class Previews:
     def is_busy(self) -> bool:
         return self._sketching.locked()
 
-    def keep(self, document: PromptSet, index: int, preview: Preview) -> None:
+    def keep(self, prompts: PromptSet, index: int, masks: Masks, *, is_exact: bool) -> None:
+        """Note the marked objects' masks. Those that start on the frame are always exact."""
+        hashes = self._session.plan_of(prompts).hashes(index)
         with self._keeping:
-            self._kept[index, document.route.checksums.get(index)] = preview
+            for x in prompts.annotations.get(index, ()):
+                if x.id in masks.objects and (is_exact or x.id in masks.prompted):
+                    hashed = hashes.get(x.id) if is_exact or x.id in masks.new else None
+                    self._kept[index, x] = masks.objects[x.id].packed, hashed
 
-    def forget(self, index: int) -> None:
-        """A frame that has just been tracked is better shown from its file."""
-        with self._keeping:
-            for key in [x for x in self._kept if x[0] == index]:
-                del self._kept[key]
-
-    def shown(self, document: PromptSet, index: int) -> tuple[Status, Regions]:
-        with self._keeping:
-            preview = self._kept.get((index, document.route.checksums.get(index)))
-        status: Status
-        if (is_tracked := index in self._stored.ledger(document).done) or preview is None:
-            regions = self._stored.regions(index)
-            status = "untracked" if regions is None else "tracked" if is_tracked else "outdated"
-        else:
-            regions = preview.regions
-            status = "marked" if preview.lineage == document.route.lineage(index) else "draft"
-        marked = document.first_frames
-        return status, {
-            x: found for x, found in (regions or {}).items() if found.area and x in marked
-        }
+    def shown(self, prompts: PromptSet, index: int, *, with_previews: bool = True) -> Shown:
+        """The best masks that are at hand. It never waits for the engine."""
+        store, is_covered = self._session.store, prompts.covers(index)
+        hashes = self._session.plan_of(prompts).hashes(index)
+        valid, latest = store.get(index, hashes), store.get(index)
+        masks: dict[int, PackedMask] = {}
+        statuses: dict[int, Status] = {}
+        for x in hashes if is_covered else prompts.first_frames:
+            annotation = prompts.annotation_of(index, x) if with_previews else None
+            with self._keeping:
+                preview = annotation and self._kept.get((index, annotation))
+            if x in valid:
+                masks[x], statuses[x] = valid[x].packed, "tracked"
+            elif preview:
+                masks[x], statuses[x] = (
+                    preview[0],
+                    "marked" if preview[1] == hashes.get(x) else "draft",
+                )
+            elif x in latest:
+                masks[x], statuses[x] = latest[x].packed, "outdated"
+            else:
+                statuses[x] = "untracked"
+        if hashes and store.delivered(index) == hashes and self._reader.has(index):
+            # The file counts, since someone may have painted on it.
+            masks = {
+                x: y for x, y in self._reader.frame(index).whole_masks().items() if x in hashes
+            }
+        default: Status = "tracked" if prompts.first_frames else "untracked"
+        status = min(statuses.values(), key=get_args(Status).index, default=default)
+        return Shown({x: packed for x, packed in masks.items() if packed.area}, statuses, status)
 
     def encode(self, index: int) -> None:
         """Prepare for clicks on a frame."""
-        frame = self._pictures.frame(index)
+        frame = self._frames.frame(index)
         with self._sketching:
             self._core.encode_for_clicks(frame.rgb, picture_key(frame))
 
-    def sketch(self, document: PromptSet, index: int, shown: Regions) -> Preview:
-        """The frame's marks, applied to what is `shown` of the objects that are tracked into it."""
-        route, frame = document.route, self._pictures.frame(index)
-        tracked = {x: shown.get(x, _NOTHING) for x in document.tracked_into(index)}
+    def sketch(self, prompts: PromptSet, index: int, shown: Shown, ids: list[int]) -> Masks:
+        """The annotations of these objects, applied to the masks that are shown."""
+        frame, plan = self._frames.frame(index), self._session.plan_of(prompts)
+        starting = {*ids} & {*plan.starting_on(index)}
+        tracked = {x: shown.masks.get(x, EMPTY) for x in plan.hashes(index) if x not in starting}
+        annotations = tuple(x for x in prompts.annotations.get(index, ()) if x.id in ids)
         with self._sketching:
-            masks = self._core.sketch(frame.rgb, picture_key(frame), tracked, route.marks_on(index))
-        return Preview.of(masks, route.lineage(index) if index == route.origin else None)
+            return self._core.sketch(frame.rgb, picture_key(frame), tracked, annotations)

@@ -2,27 +2,32 @@
 
 import secrets
 import threading
+from collections.abc import Iterable
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from itertools import count
 from pathlib import Path
+from typing import Literal
 
 from trt_vos.errors import InputError
 from trt_vos.progress import collecting_warnings
+from trt_vos.runtime.detection.search import known_classes
 from trt_vos.runtime.engine import Engine, takes_clicks
+from trt_vos.runtime.prompts.prompt_set import PromptSet
+from trt_vos.runtime.propagation.plan import BACKWARD, FORWARD, Plan
+from trt_vos.runtime.propagation.ranges import Ranges, frame_count, gaps, joined, within
 from trt_vos.studio.background import BackgroundWorker, Job
-from trt_vos.studio.document import PromptSet
 from trt_vos.studio.editor import Editor
 from trt_vos.studio.edits import Edit, FrameEdit, Span
 from trt_vos.studio.exports import Export, deliver, export_path
 from trt_vos.studio.frame_cache import FrameCache
 from trt_vos.studio.opening import opened
 from trt_vos.studio.prefetcher import Prefetcher
-from trt_vos.studio.previews import Preview, Previews
+from trt_vos.studio.previews import Previews
 from trt_vos.studio.project_state import ClipFacts, Exported, ProjectState
 from trt_vos.studio.timeline import lanes
-from trt_vos.studio.tracking import Direction, Tracking, frames_left
 
+Direction = Literal["both", "forward", "backward"]
+_DIRECTIONS = {"both": (FORWARD, BACKWARD), "forward": (FORWARD,), "backward": (BACKWARD,)}
 _DRAFT_SECONDS = 0.3  # the cores are left to the page until it has drawn a draft
 
 
@@ -35,17 +40,20 @@ class Project:
         self._exported: Exported | None = None
         with ExitStack() as owned, collecting_warnings(self._warnings):
             own = owned.enter_context
-            self.source, request, stored, self._journal = own(opened(engine, clip, out, prompts))
-            source, self._stored = self.source, stored
-            self.pictures = own(closing(FrameCache(source, self._note_change)))
-            self.previews = own(closing(Previews(engine, source.size, self.pictures, stored)))
-            self._tracking = own(closing(Tracking(engine, source, request, stored, self._on_frame)))
+            self._result = result = own(opened(engine, clip, out, prompts))
+            self.source, self._session, self._history = (
+                result.source,
+                result.session,
+                result.history,
+            )
+            self.pictures = own(closing(FrameCache(self.source, self._note_change)))
+            self.previews = own(closing(Previews(result, self.pictures)))
             self._worker = own(closing(BackgroundWorker(self._note_change)))
-            own(closing(Prefetcher(source, self.pictures, self._is_idle)))
+            own(closing(Prefetcher(self.source, self.pictures, self._is_idle)))
             self._owned = owned.pop_all()
-        self.editor = Editor(self._journal, self.previews, stored, source.size, self._note_masks)
+        self.editor = Editor(self._history, self.previews, self.source.size, self._note_masks)
         self._highest_id = (
-            max((x.id for x in stored.record.objects), default=0) if stored.record else 0
+            max((x.id for x in result.record.objects), default=0) if result.record else 0
         )
 
     def close(self) -> None:
@@ -62,18 +70,16 @@ class Project:
         self._masks_revision = next(self._numbers)
         self._note_change()
 
-    def _on_frame(self, index: int) -> None:
-        self.previews.forget(index)
-        self._note_masks()
-
     @property
-    def document(self) -> PromptSet:
-        return self._journal.document
+    def prompts(self) -> PromptSet:
+        return self._history.prompts
 
     @property
     def length(self) -> int:
-        record = self._stored.record
-        return (record and record.progress and record.progress.length) or self.pictures.count
+        return self._session.propagator.frames.length or self.pictures.count
+
+    def _missing(self, plan: Plan, direction: int | None = None) -> Ranges:
+        return within(self._session.missing(plan, direction), range(self.length))
 
     def check_frame(self, index: int) -> int:
         if not 0 <= index < self.length:
@@ -86,29 +92,39 @@ class Project:
             self.check_frame(edit.frame if isinstance(edit, FrameEdit) else edit.end or edit.start)
         warnings: list[str] = []
         with self._editing, collecting_warnings(warnings):
-            old = self.document
-            index, new = self.editor.apply(edit), self.document
-            self._highest_id = max([self._highest_id, *old.objects])
-            if (old.marks, old.start, old.end) != (new.marks, new.start, new.end):
+            revision, self._highest_id = (
+                self._history.revision,
+                max([self._highest_id, *self.prompts.ids]),
+            )
+            index = self.editor.apply(edit)
+            if self._history.revision != revision:
                 self._worker.stop(lambda job: job.phase != "exporting")
             self._note_masks()
         if index is not None:
             self._settle(index)
         return index, warnings
 
+    def _read_up_to(self, index: int, job: Job) -> None:
+        """Count the frames before one. In a long video that takes minutes, and can be stopped."""
+        with closing(self.source.count_to(index)) as passed:
+            for frame in passed:
+                if job.phase != "reading":
+                    job.begin("reading", index + 1 - frame)
+                job.advance()
+
     def _settle(self, index: int) -> None:
-        """Replace a draft with the exact masks, if tracking has come as far as the frame."""
-        document = self.document
-        before, done = document.route.before(index), self._stored.ledger(document).done
-        if before is None or before not in done:
-            return
-        if self.previews.shown(document, index)[0] in ("tracked", "marked"):
+        """Replace a frame's drafts with the exact masks, where tracking has come that far."""
+        prompts = self.prompts
+        if self.previews.shown(prompts, index).status != "draft":
             return
 
         def settle(job: Job) -> None:
             job.stop.wait(_DRAFT_SECONDS)
-            masks = self._tracking.exact_masks(document, self.pictures.frame(index), job)
-            self.previews.keep(document, index, Preview.of(masks, document.route.lineage(index)))
+            self._read_up_to(index, job)
+            job.begin("settling")
+            self._session.propagator.on_frame = lambda *_: job.check()
+            masks = self._session.preview(self.pictures.frame(index), prompts, is_quick=True)
+            self.previews.keep(prompts, index, masks, is_exact=True)
             self._note_masks()
 
         with self._starting:
@@ -117,17 +133,46 @@ class Project:
 
     def prepare(self, index: int) -> None:
         """The person has come to rest on a frame."""
-        if self.editor.shown(self.check_frame(index))[0] == "draft":
+        if self.editor.shown(self.check_frame(index)).status == "draft":
             self._settle(index)
         if self._takes_clicks:
             self.previews.encode(index)
 
+    def _track(self, directions: Iterable[int], job: Job) -> None:
+        """Track what is out of date, and complete the result if nothing is then left."""
+        result, session, plan = self._result, self._session, self._session.plan_of()
+        if result.is_finished():
+            return
+
+        def after_frame(index: int, is_new: bool) -> None:
+            if is_new:
+                self._note_masks()
+            job.advance(is_new or job.phase == "finishing", index if is_new else None)
+
+        if (search := result.options.search) and self._history.searched < self.length:
+            known_classes(session.engine.manifest, search.classes)
+        missing = {x: self._missing(plan, x) for x in directions}
+        firsts = [
+            ranges[0][0] if x == FORWARD else ranges[-1][1]
+            for x, ranges in missing.items()
+            if ranges
+        ]
+        self._read_up_to(max(firsts, default=0), job)
+        job.begin("tracking", sum(map(frame_count, missing.values())))
+        result.check_room(result.folder)
+        try:
+            with result.writing(after_frame):
+                for direction in missing:
+                    session.track_outdated(direction)
+                if not self._missing(session.plan_of()):
+                    job.begin("finishing", len(plan.frames[: self.length - plan.frames.start]))
+                    result.finish(prunes=False)
+        finally:
+            self._note_masks()
+
     def _start(self, direction: Direction, export: Export | None) -> None:
         def work(job: Job) -> None:
-            self._tracking.track(document, direction, self.length, job)
-            if not any(frames_left(document, self._stored.ledger(document), self.length)):
-                renamed = {**document.objects, **self.document.objects}  # while it was tracking
-                self._tracking.finish(replace(document, objects=renamed), job)
+            self._track(_DIRECTIONS[direction], job)
             if export:
                 warnings: list[str] = []
                 with collecting_warnings(warnings):
@@ -136,8 +181,7 @@ class Project:
                 self._exported = Exported(next(self._numbers), export.format, name, warnings)
 
         with self._editing, self._starting:
-            document = self.document
-            if not document.first_frames:
+            if not self.prompts.first_frames:
                 raise InputError("no object is marked; click on one first")
             if self._worker.is_busy:
                 raise InputError("the studio is busy; wait for it, or stop it")
@@ -155,10 +199,12 @@ class Project:
 
     def state(self) -> ProjectState:
         revision, masks_revision = self.revision, self._masks_revision  # before all they stand for
-        job, source, record = self._worker.job, self.source, self._stored.record
-        document = self.document
-        ledger = self._stored.ledger(document)
-        left, done = frames_left(document, ledger, self.length), ledger.done
+        job, source, prompts = self._worker.job, self.source, self.prompts
+        plan = self._session.plan_of(prompts)
+        frames = range(prompts.start, min(plan.frames.stop, self.length))
+        objects = lanes(prompts, plan, self._session.store, frames)
+        tracked = gaps(self._missing(plan), frames) if prompts.first_frames else []
+        left = [frame_count(self._missing(plan, x)) for x in (FORWARD, BACKWARD)]
         height, width = source.size
         return ProjectState(
             clip=ClipFacts(
@@ -167,18 +213,18 @@ class Project:
             ),
             revision=revision,
             masks_revision=masks_revision,
-            objects=lanes(document, ledger, record),
-            next_id=max([self._highest_id, *document.objects]) + 1,
-            start=document.start,
-            end=document.end,
-            tracked=[(done.start, done.stop - 1)] if done else [],
-            stored=self._stored.frames,
-            cuts=sorted(x for x in record.cuts if x in done) if record else [],
+            objects=objects,
+            next_id=max([self._highest_id, *prompts.ids]) + 1,
+            start=prompts.start,
+            end=prompts.end,
+            tracked=tracked,
+            stored=joined(x for lane in objects for x in lane.stored),
+            cuts=[x for x in self._result.cuts if x in frames],
             left_forward=left[0],
             left_backward=left[1],
-            is_complete=bool(done and record and record.status == "complete" and not any(left)),
-            can_undo=bool(self._journal.undoing),
-            can_redo=bool(self._journal.redoing),
+            is_complete=self._result.is_complete and not any(left),
+            can_undo=bool(self._history.undoing),
+            can_redo=bool(self._history.redoing),
             activity=job.activity() if job else None,
             failure=self._worker.failure,
             warnings=self._warnings + ([source.problem] if source.problem else []),

@@ -24,8 +24,7 @@ from trt_vos.studio.edits import Click, Edit
 from trt_vos.studio.exports import Export, Format, export_path
 from trt_vos.studio.mask_rows import MaskRows
 from trt_vos.studio.previews import Status
-from trt_vos.studio.project import Project
-from trt_vos.studio.tracking import Direction
+from trt_vos.studio.project import Direction, Project
 
 _PAGE = Path(__file__).parent / "page"
 _PUSH_SECONDS = 0.04
@@ -73,7 +72,8 @@ def _frame_routes(app_state: AppState) -> APIRouter:
     @routes.get("/masks")
     def masks(index: int, project: Open) -> FrameMasks:
         """The best that are at hand. It never waits for the engine."""
-        status, regions = project.previews.shown(project.document, project.check_frame(index))
+        shown = project.previews.shown(project.prompts, project.check_frame(index))
+        status, regions = shown.status, shown.masks
         shapes = [
             MaskRows.of(x, regions[x]) for x in sorted(regions, key=lambda x: -regions[x].area)
         ]

@@ -1,12 +1,17 @@
 """Each object's lane: where it is marked, absent or doubtful."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from trt_vos.jobs.ledger import Ledger
-from trt_vos.results.record import Record
 from trt_vos.runtime.prompts.prompt import Corners, Point
-from trt_vos.runtime.propagation.ranges import Ranges, within
-from trt_vos.studio.document import PromptSet
+from trt_vos.runtime.prompts.prompt_set import ObjectInfo, PromptSet
+from trt_vos.runtime.propagation.mask_store import MaskStore
+from trt_vos.runtime.propagation.plan import Plan
+from trt_vos.runtime.propagation.ranges import Ranges, gaps, joined, within
+
+_COLOURS = (
+    *("#38bdf8", "#f472b6", "#4ade80", "#a78bfa", "#fb923c"),
+    *("#2dd4bf", "#f87171", "#d9f99d", "#6366f1", "#e879f9"),
+)
 
 
 @dataclass(frozen=True)
@@ -21,8 +26,6 @@ class Marked:
 
 @dataclass(frozen=True)
 class ObjectLane:
-    """Its ranges are within the frames that are up to date."""
-
     id: int
     name: str | None
     class_name: str | None
@@ -30,27 +33,37 @@ class ObjectLane:
     hidden: bool
     first_frame: int | None
     marks: list[Marked]
+    stored: Ranges  # the frames that have its mask, whether up to date or not
+    tracked: Ranges  # the frames that are up to date; the ranges below lie within these
     absent: Ranges
     uncertain: Ranges
     jumps: Ranges
 
 
-def lanes(document: PromptSet, ledger: Ledger, record: Record | None) -> list[ObjectLane]:
-    marks: dict[int, list[Marked]] = {x: [] for x in document.objects}
-    for index in sorted(document.marks):
-        for x in document.marks[index]:
-            marks[x.id].append(
-                Marked(index, x.points, x.negative_points, x.box, x.absent, x.removes)
-            )
-    jumps = {x.id: within(x.jumps, ledger.done) for x in record.objects} if record else {}
-    return [
-        ObjectLane(
-            **vars(subject),
-            first_frame=document.first_frames.get(x),
-            marks=marks[x],
-            absent=ledger.absent(x),
-            uncertain=ledger.uncertain[x],
-            jumps=jumps.get(x, []),
+def shown_info(prompts: PromptSet, object_id: int) -> ObjectInfo:
+    """What is said of an object, with a colour of its own if it was given none."""
+    info = prompts.info(object_id)
+    return replace(info, colour=info.colour or _COLOURS[(object_id - 1) % len(_COLOURS)])
+
+
+def lanes(prompts: PromptSet, plan: Plan, store: MaskStore, frames: range) -> list[ObjectLane]:
+    """Each object's lane over these frames, which are those of the range."""
+    coverage, missing, found = store.coverage(plan, frames), store.missing(plan), []
+    for x in prompts.ids:
+        own, untracked = coverage[x], within(missing.get(x, [(0, frames.stop)]), frames)
+        marks = [
+            Marked(index, y.points, y.negative_points, y.box, y.absent, y.removes)
+            for index, y in prompts.by_object.get(x, {}).items()
+        ]
+        lane = ObjectLane(
+            **vars(shown_info(prompts, x)),
+            first_frame=prompts.first_frames.get(x),
+            marks=marks,
+            stored=store.ever_stored(x),
+            tracked=gaps(untracked, frames),
+            absent=gaps(joined([*own.shown, *untracked]), frames),
+            uncertain=own.uncertain,
+            jumps=own.jumps,
         )
-        for x, subject in sorted(document.objects.items())
-    ]
+        found.append(lane)
+    return found

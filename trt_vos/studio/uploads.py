@@ -2,8 +2,8 @@
 
 import filecmp
 import re
+import secrets
 import shutil
-import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from itertools import chain, count
@@ -13,6 +13,7 @@ import av
 from anyio import open_file
 
 from trt_vos.errors import InputError
+from trt_vos.storage import draft_folder
 
 # FFmpeg's other formats include playlists, which would make it read other files and URLs.
 _FORMATS = "mov,matroska,avi,mpegts,mpeg,mxf,flv,ogg,asf,gif,dv,ivf,yuv4mpegpipe,h264,hevc"
@@ -27,9 +28,9 @@ def _file_name(given: str) -> str:
 @asynccontextmanager
 async def received(name: str, body: AsyncIterator[bytes], folder: Path) -> AsyncIterator[Path]:
     """The video, in a hidden subfolder that goes away with the block."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".upload-", dir=folder) as work:
-        path = Path(work, _file_name(name))
+    with draft_folder(folder / f"upload-{secrets.token_hex(4)}") as work:
+        work.mkdir()
+        path = work / _file_name(name)
         async with await open_file(path, "wb") as file:
             async for chunk in body:
                 await file.write(chunk)
@@ -48,9 +49,8 @@ def check_is_video(path: Path) -> None:
         ) from error
 
 
-def placed(upload: Path, first_choice: Path | None) -> Path:
+def placed(upload: Path, parent: Path, first_choice: Path | None) -> Path:
     """Move it into a result folder of its own, or find the one that holds it already."""
-    parent = upload.parent.parent
     names = chain([upload.stem], (f"{upload.stem}-{number}" for number in count(2)))
     folders = chain(filter(None, [first_choice]), (parent / f"{name}-vos" for name in names))
     while True:

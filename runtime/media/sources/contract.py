@@ -2,8 +2,8 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Generator
-from contextlib import closing
+from collections.abc import Generator, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -32,6 +32,13 @@ def numeral(index: int) -> str:
     return f"{index:05d}"
 
 
+def _size_and_time(path: Path) -> tuple[int, int] | None:
+    with suppress(OSError):
+        facts = path.stat()
+        return facts.st_size, facts.st_mtime_ns
+    return None
+
+
 class Source(ABC):
     size: tuple[int, int]
     count: int | None = None  # the most frames that it can hold, if that is known
@@ -42,6 +49,11 @@ class Source(ABC):
     file: Path | None = None  # the video file, which may have sound
     timecode: str | None = None
     reading = Reading()
+    _watched: Sequence[tuple[Path, object]] = ()
+
+    def _watch(self, paths: Sequence[Path]) -> None:
+        """Note the clip's one file, or that of each frame, for `check_unchanged`."""
+        self._watched = [(path, _size_and_time(path)) for path in paths]
 
     @property
     def time_base(self) -> Fraction:
@@ -114,6 +126,12 @@ class Source(ABC):
     def fingerprint_of(self, frames: range) -> str:
         """Changes with these frames and, unless each has a file of its own, with any other."""
         return self.fingerprint
+
+    def check_unchanged(self, index: int) -> None:
+        """Raise if the file that holds a frame is no longer the one that was opened."""
+        for path, stamp in self._watched[index : index + 1] or self._watched[-1:]:
+            if _size_and_time(path) != stamp:
+                raise InputError(f"{path} changed while it was being read; restore it, and resume")
 
     def close(self) -> None:
         """Only a live source holds anything open between reads."""

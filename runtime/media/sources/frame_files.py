@@ -80,8 +80,8 @@ def files_matching(pattern: Path) -> list[Path]:
     return paths
 
 
-def first_release_files(folder: Path) -> list[Path]:
-    """It left out only lone images beside a sequence. Its runs must find the same frames."""
+def files_by_first_rules(folder: Path) -> list[Path]:
+    """A folder's frames by version 1 of the reading rules, which leaves out only lone images."""
     paths = [x for x in _images(folder) if x.suffix.lower() in FIRST_SUFFIXES]
     patterns = {x: re.sub(r"\d+", "#", x.stem.casefold()) for x in paths}
     members = Counter(patterns.values())

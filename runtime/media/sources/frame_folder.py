@@ -19,6 +19,7 @@ from trt_vos.storage import digest
 class FrameFolder(Stills):
     def __init__(self, paths: list[Path], reading: Reading | None = None) -> None:
         self.paths = paths
+        self._watch(paths)
         self._indices = {unicodedata.normalize("NFC", x.stem): n for n, x in enumerate(paths)}
         numbers = {last_number(x.stem): n for n, x in enumerate(paths)}
         self._numbers = numbers if len(numbers) == len(paths) else {}

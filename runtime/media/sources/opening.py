@@ -13,8 +13,8 @@ from trt_vos.runtime.masks.labels import Picture
 from trt_vos.runtime.media.images import FIRST_SUFFIXES, SUFFIXES
 from trt_vos.runtime.media.sources.contract import Source
 from trt_vos.runtime.media.sources.frame_files import (
+    files_by_first_rules,
     files_matching,
-    first_release_files,
     frame_files,
     is_pattern,
 )
@@ -62,7 +62,7 @@ def is_on_disk(path: Path) -> bool:
 def _named(name: str, gpu: int | None, reading: Reading | None) -> Source:
     path, is_first = Path(name), reading is not None and reading.is_first
     if path.is_dir():
-        return _images((first_release_files if is_first else frame_files)(path), reading)
+        return _images((files_by_first_rules if is_first else frame_files)(path), reading)
     if path.is_file():
         is_image = path.suffix.lower() in (FIRST_SUFFIXES if is_first else SUFFIXES) - {".gif"}
         return _images([path], reading) if is_image else Video(name, gpu, reading)

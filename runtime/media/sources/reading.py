@@ -10,7 +10,9 @@ class Reading:
 
     @property
     def is_first(self) -> bool:
-        """The first release took a file's first stream or picture, all sequences in a folder,
+        """Whether these are the rules of version 1, which some stored results name.
+
+        They take a file's first stream or picture, all sequences in a folder,
         BT.601 for any untagged video, and the top 8 bits of deep frames.
         """
         return self.rules == 1

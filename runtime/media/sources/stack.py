@@ -44,6 +44,7 @@ def pages_in(path: Path) -> list[int]:
 class Stack(Stills):
     def __init__(self, path: Path, pages: list[int], reading: Reading | None = None) -> None:
         self._path, self._pages, self._is_tiff = path, pages, is_tiff(path)
+        self._watch([path])
         super().__init__(path, len(pages), reading)
         if not self._is_tiff:
             with opened_image(path) as image:

@@ -57,6 +57,7 @@ class Video(Source):
     def __init__(self, name: str, gpu: int | None = None, reading: Reading | None = None) -> None:
         """With a `gpu`, it decodes there if that gives the same frames."""
         self._name, self.file, self.reading = name, Path(name), reading or Reading()
+        self._watch([self.file])
         self._gpu: int | None = None
         self._checksums = array("I")  # of the frames that have been counted
         self._keyframes: list[_Keyframe] = []

@@ -6,6 +6,7 @@ from typing import Literal
 
 MASKS, MATTES, CUTOUTS, OVERLAY, COCO = "masks", "mattes", "cutouts", "overlay.mp4", "coco.json"
 FOUND, PREVIEW, IMAGES = "objects.png", "preview.png", "images"
+RESULTS = (MASKS, MATTES, CUTOUTS, OVERLAY, COCO, FOUND)
 
 
 @dataclass(frozen=True)
@@ -17,33 +18,44 @@ class OutputOptions:
     cutouts: bool = False
     coco: bool = False
 
+    def followed_by(self, later: "OutputOptions") -> "OutputOptions":
+        """These options, with those of `later` that are not the defaults."""
+        return OutputOptions(
+            self.overlay and later.overlay,
+            later.mattes or self.mattes,
+            self.cutouts or later.cutouts,
+            self.coco or later.coco,
+        )
+
 
 class Layout:
-    """With no `ids`, objects come and go, and each has files only while it is tracked."""
+    """The objects with these `ids` have files for every frame. With None, each has them only while
+    it is tracked.
+    """
 
     def __init__(
         self,
-        products: OutputOptions,
+        outputs: OutputOptions,
         ids: Sequence[int] | None,
         *,
-        shows_found: bool = False,
         frames_are_files: bool = True,
     ) -> None:
-        self.products, self.ids = products, ids
-        self.has_images = products.coco and not frames_are_files
-        self._kinds = [MATTES] * bool(products.mattes) + [CUTOUTS] * products.cutouts
-        # The folders that have a PNG for each frame, and the object that each is of.
-        self.folders: dict[str, int | None] = {MASKS: None}
-        self.folders |= {f"{kind}/{x}": x for kind in self._kinds for x in ids or ()}
-        self.single_files = [OVERLAY] * products.overlay + [COCO] * products.coco
-        self.single_files += [FOUND] * shows_found
-
-    def is_of_passing_object(self, file: str) -> bool:
-        return self.ids is None and file.partition("/")[0] in self._kinds
+        self.outputs, self.ids = outputs, ids
+        self.has_images = outputs.coco and not frames_are_files
+        # The folders in which each object has a subfolder, with a PNG for each frame.
+        self.kinds = [MATTES] * bool(outputs.mattes) + [CUTOUTS] * outputs.cutouts
+        self.single_files = [OVERLAY] * outputs.overlay + [COCO] * outputs.coco
 
     def frame_of(self, file: str) -> str | None:
         """The name of the frame that a file would be written for."""
-        folder, _, name = file.rpartition("/")
-        is_png = folder in self.folders or self.is_of_passing_object(file)
-        suffix = ".png" if is_png else ".jpg" if self.has_images and folder == IMAGES else None
-        return name.removesuffix(suffix) if suffix and name.endswith(suffix) else None
+        match file.split("/"):
+            case [folder, name] if folder == IMAGES and self.has_images:
+                return name.removesuffix(".jpg") if name.endswith(".jpg") else None
+            case [folder, name] if folder == MASKS:
+                pass
+            case [kind, x, name] if kind in self.kinds and x.isdecimal():
+                if self.ids is not None and int(x) not in self.ids:
+                    return None
+            case _:
+                return None
+        return name.removesuffix(".png") if name.endswith(".png") else None

@@ -96,7 +96,8 @@ def test_streams_that_take_turns_on_one_engine_get_the_masks_that_they_get_alone
                 core.predict(own[index])
             for core, (_, mask), expected in zip((first, second), clips, alone, strict=True):
                 marks = () if index else annotations_of(core.size, mask, ())
-                assert np.array_equal(core.commit(marks).labels, expected[index])
+                core.commit(masks := core.preview(marks))
+                assert np.array_equal(masks.labels, expected[index])
 
 
 def test_the_buffers_of_frame_sizes_that_are_gone_do_not_pile_up(sam2, device):

@@ -24,9 +24,12 @@ _INDEX = "clips.json"
 def _samples(
     clip: ExportedClip, title: str, prefix: str, first: int, image_path: str, files: OwnedFiles
 ) -> Iterator[Sample]:
-    """Writes each one's image. They are numbered from `first`."""
+    """A clip's samples, numbered from `first`. It writes each one's image."""
     frames = clip.result.frames
-    with closing(clip.source.frames(frames.start, frames.stop - 1)) as pictures:
+    with (
+        clip.result.locked(),
+        closing(clip.source.frames(frames.start, frames.stop - 1)) as pictures,
+    ):
         for number, frame in enumerate(clip.frames(), first):
             if (picture := next(pictures, None)) is None:
                 raise InputError(f"the source of {title} ends before frame {frame.index}")
@@ -36,7 +39,7 @@ def _samples(
                 path, as_png(Image.fromarray(rgb)) if path.endswith(".png") else as_jpeg(rgb)
             )
             objects = {x: clip.objects[x] for x in ids_in(frame.labels) if x in clip.objects}
-            image, scores = PurePosixPath(path).name, frame.details.scores
+            image, scores = PurePosixPath(path).name, frame.metadata.scores
             yield Sample(number, title, frame.index, image, frame.labels, objects, scores)
 
 
@@ -52,7 +55,7 @@ def write_data_set(
     ):
         for clip in clips:
             folder, frames = clip.result.folder, clip.result.frames
-            if not clip.result.has_scores:
+            if clip.reader.metadata.read(frames.start) is None:
                 _log.warning("%s has no scores, as it is old or lacks its hidden folder", folder)
             name = folder.name if is_merged else folder.resolve().name
             title = name if is_merged else name.removesuffix("-vos") or "clip"

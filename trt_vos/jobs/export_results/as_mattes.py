@@ -11,6 +11,7 @@ from trt_vos.jobs.export_results.options import ExportedClip, ExportOptions
 from trt_vos.results.reader import StoredFrame
 from trt_vos.runtime.media.writers import codecs, exr
 from trt_vos.runtime.media.writers.movie import write_movie
+from trt_vos.storage import atomic_write
 
 _MAX_LAYERS = 1000  # Nuke holds 1023 channels
 
@@ -32,7 +33,7 @@ def _mattes(
     options: ExportOptions, clip: ExportedClip, frame: StoredFrame
 ) -> Iterator[tuple[int, np.ndarray]]:
     for x in frame.ids(clip.objects):
-        yield x, clip.result.matte(frame, x, soft=options.soft)
+        yield x, clip.reader.matte(frame, x, soft=options.soft)
 
 
 def _union(options: ExportOptions, clip: ExportedClip, frame: StoredFrame) -> np.ndarray:
@@ -47,7 +48,7 @@ def write_video(options: ExportOptions, clip: ExportedClip) -> None:
     if source.file and source.file.resolve() == options.out.resolve():
         raise InputError(f"{options.out} is the source; choose another --out")
     reaches_end = clip.result.reaches_end or frames.stop == source.count
-    with destination.video(options.out) as draft:
+    with atomic_write(options.out.resolve(), locked=True) as draft:
         write_movie(
             draft,
             options.out.suffix[1:].lower(),

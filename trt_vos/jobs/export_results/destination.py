@@ -1,7 +1,5 @@
 """Where an export goes. It appears whole or not at all, and replaces only an earlier export."""
 
-import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +8,7 @@ from trt_vos.errors import InputError
 from trt_vos.ownership import OwnedFiles
 from trt_vos.results.record import RUN
 from trt_vos.runtime.media.writers.movie import is_our_movie
+from trt_vos.storage import atomic_folder
 
 
 def _check_overwrites(out: Path, overwrite: bool) -> None:
@@ -40,25 +39,10 @@ def check_folder(out: Path, overwrite: bool) -> None:
 
 
 @contextmanager
-def _beside(out: Path) -> Iterator[Path]:
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{out.name}.draft-", dir=out.parent) as work:
-        yield Path(work)
-
-
-@contextmanager
-def video(out: Path) -> Iterator[Path]:
-    with _beside(out := out.resolve()) as work:
-        yield work / "new"
-        (work / "new").replace(out)
-
-
-@contextmanager
 def folder(out: Path, overwrite: bool) -> Iterator[OwnedFiles]:
-    with _beside(out := out.resolve()) as work:
-        (work / "new").mkdir()
-        yield OwnedFiles(work / "new")
+    def nothing_else() -> list[Path]:
         check_folder(out, overwrite)  # the user may have put files there meanwhile
-        if out.exists():
-            out.rename(work / "old")
-        shutil.move(work / "new", out)
+        return []
+
+    with atomic_folder(out, nothing_else) as draft:
+        yield OwnedFiles(draft)

@@ -1,4 +1,4 @@
-"""One export, from an order to its file or folder."""
+"""One export, from its options to its file or folder."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -7,8 +7,8 @@ from trt_vos.errors import InputError
 from trt_vos.jobs.export_results import destination
 from trt_vos.jobs.export_results.as_data_set import write_data_set
 from trt_vos.jobs.export_results.as_mattes import VIDEOS, write_exr_frames, write_video
+from trt_vos.jobs.export_results.finished import FinishedResult, class_of, result_folders
 from trt_vos.jobs.export_results.options import ExportedClip, ExportOptions
-from trt_vos.results.reader import ResultReader, class_of, result_folders
 from trt_vos.runtime.media.writers.data_sets import DATA_SETS
 from trt_vos.runtime.media.writers.samples import Identity
 
@@ -16,7 +16,7 @@ FORMATS = (*VIDEOS, "exr", *DATA_SETS)
 
 
 def default_name(result: Path, kind: str) -> str:
-    """Of a result's export in a format."""
+    """The default name of a result's export in a format."""
     ending = VIDEOS[kind].endings[0] if kind in VIDEOS else ""
     return f"{result.resolve().name.removesuffix('-vos')}-{kind}{ending}"
 
@@ -26,11 +26,11 @@ def _is_meant(words: Sequence[str], *names: object) -> bool:
 
 
 class ExportJob:
-    """Making one checks the order; nothing is written before `execute`."""
+    """Making one checks the options; nothing is written before `execute`."""
 
     def __init__(self, options: ExportOptions) -> None:
         self._options = options
-        results = [ResultReader(folder) for folder in result_folders(options.result)]
+        results = [FinishedResult(folder) for folder in result_folders(options.result)]
         if len(results) > 1 and options.format not in DATA_SETS:
             raise InputError(
                 f"{options.result} holds {len(results)} clips, and only data sets can merge them; "
@@ -51,7 +51,7 @@ class ExportJob:
         self.frames = sum(len(x.frames) for x in results)
         self.objects = sum(len(x.objects) for x in self._clips)
 
-    def _check_objects(self, results: list[ResultReader]) -> None:
+    def _check_objects(self, results: list[FinishedResult]) -> None:
         found = [x for result in results for x in result.record.objects]
         for word in self._options.objects:
             if not any(_is_meant([word], x.id, x.name, x.class_name) for x in found):
@@ -89,5 +89,7 @@ class ExportJob:
             clip.on_frame = on_frame
         if options.format in DATA_SETS:
             write_data_set(options, self._clips, self.classes)
-        else:
-            (write_video if options.format in VIDEOS else write_exr_frames)(options, self._clips[0])
+            return
+        write = write_video if options.format in VIDEOS else write_exr_frames
+        with self._clips[0].result.locked():
+            write(options, self._clips[0])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
 
+from trt_vos.jobs.export_results.finished import FinishedResult
 from trt_vos.results.reader import ResultReader, StoredFrame
 from trt_vos.runtime.media.sources.contract import Source
 from trt_vos.runtime.media.writers.edges import Edges
@@ -35,13 +36,16 @@ class ExportOptions:
 
 @dataclass
 class ExportedClip:
-    result: ResultReader
+    result: FinishedResult
     source: Source
     objects: dict[int, Identity] = field(default_factory=dict)  # those that are wanted
     track_offset: int = 0
     on_frame: Callable[[], object] = lambda: None
 
+    def __post_init__(self) -> None:
+        self.reader = ResultReader(self.result.folder, self.source)
+
     def frames(self) -> Iterator[StoredFrame]:
-        for frame in self.result.stored_frames(self.source):
-            yield frame
+        for index in self.result.frames:
+            yield self.reader.frame(index)
             self.on_frame()

@@ -51,8 +51,8 @@ function drawBars(context, project, lane) {
 
   bars([[0, project.clip.frames - 1]], EMPTY);
   if (!lane.marks.length) return;
-  bars(project.stored, hatching(context, lane.colour));
-  bars(project.tracked, lane.colour);
+  bars(lane.stored, hatching(context, lane.colour));
+  bars(lane.tracked, lane.colour);
   bars(lane.absent, EMPTY);
   bars(lane.absent, lane.colour, 2);
   const doubts = doubtsOf(project, lane);

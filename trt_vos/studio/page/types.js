@@ -21,6 +21,8 @@
  * @property {boolean} hidden
  * @property {number | null} first_frame
  * @property {Marked[]} marks
+ * @property {Ranges} stored
+ * @property {Ranges} tracked
  * @property {Ranges} absent
  * @property {Ranges} uncertain
  * @property {Ranges} jumps

@@ -1,18 +1,28 @@
-"""Which frames the files of `--mask` belong to."""
+"""Which frames mask files belong to."""
 
 import logging
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from trt_vos.errors import InputError
-from trt_vos.jobs.given import MaskFile
 from trt_vos.runtime.media.images import SUFFIXES, image_files, last_number
 from trt_vos.runtime.media.sources.contract import Source
 from trt_vos.runtime.prompts.arrays import ARRAY_SUFFIX
 
 _log = logging.getLogger(__name__)
-Placed = list[tuple[int, MaskFile]]  # each with its frame
 PER_OBJECT = "if each file is an object, pass --mask-per-object"
+
+
+@dataclass(frozen=True)
+class MaskFile:
+    path: Path
+    object_id: int | None = None  # the one that it stands for
+    corrects: bool = False
+    is_whole: bool = False  # all that it marks is that object
+
+
+Placed = list[tuple[int, MaskFile]]  # each with its frame
 
 
 def _files_in(folder: Path) -> list[Path]:
@@ -20,7 +30,7 @@ def _files_in(folder: Path) -> list[Path]:
 
 
 def one_for_each_object(paths: Sequence[Path], frame: int) -> Placed:
-    """They are 1, 2, ... in order."""
+    """Files that are one object each, on one frame. The objects are 1, 2, ... in order."""
     files = [x for path in paths for x in (_files_in(path) if path.is_dir() else [path])]
     return [(frame, MaskFile(x, number, is_whole=True)) for number, x in enumerate(files, 1)]
 
@@ -35,7 +45,7 @@ def _lone(path: Path, source: Source, frame: int, is_chosen: bool) -> Placed:
 
 
 def placed(path: Path, source: Source, frame: int, is_chosen: bool) -> Placed:
-    """`frame` is the one that the user has chosen, or else the first."""
+    """A mask file, or a folder's, by frame. `frame` is the user's choice, or else the first."""
     if not path.is_dir():
         return _lone(path, source, frame, is_chosen)
     files, by_frame = _files_in(path), dict[int, MaskFile]()
