@@ -1,13 +1,12 @@
 """What corrective clicks do to `sam2.1-tiny` on real video: `corrections.py DAVIS_FOLDER...`.
 
 Every click lands on the innermost pixel of the largest wrong area. Each is also decoded without
-memory, as it is for AOT folders and those of the first release.
+memory, as it is for AOT folders.
 """
 
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import closing
 from itertools import product
 from typing import NamedTuple
 from unittest import mock
@@ -19,14 +18,8 @@ from tracked_clips import TrackedClip, iou, tracked_clips
 
 from trt_vos import Engine, Prompt, Session
 from trt_vos.commands.printing import print_table
-from trt_vos.jobs.inputs import Inputs
-from trt_vos.results.folder import ResultFolder
 from trt_vos.runtime.families.sam2 import Sam2Family
-from trt_vos.runtime.inference.core import Core
 from trt_vos.runtime.masks.labels import ids_in
-from trt_vos.runtime.prompts.prompt import Annotation
-from trt_vos.runtime.propagation.plan import Route
-from trt_vos.runtime.propagation.propagator import Walker
 
 FIRST_FRAME, EVERY = 12, 10  # the rules of runtime/corrections.py were chosen on frames 10, 20, ...
 MAX_CLICKS, CLOSE = 3, 0.02
@@ -56,29 +49,21 @@ def both_ways() -> Iterator[str]:
 
 
 def single_clicks(engine: Engine, clip: TrackedClip) -> Iterator[tuple[str, Outcome]]:
-    inputs = Inputs(engine, clip.request)
-    marks, source = inputs.schedule.marks, inputs.source
-    with closing(source), closing(Core(engine, source.size)) as core:
-        snapshots = inputs.snapshots_in(ResultFolder(clip.request.out))
-        walker = Walker(core, source, snapshots, is_soft=False)
+    with Session(engine, clip.request.video, void=False) as session:
+        session.mark(0, mask=clip.truth[0])
         for index in range(FIRST_FRAME, len(clip.truth), EVERY):
-            for _ in walker.approach(Route(marks), index):
-                pass
-            frame = source.frame_at(index)
-            tracked = walker.preview(Route(marks), frame)
+            tracked = session.result(index).objects
             for object_id, is_positive in product(ids_in(clip.truth[0]), (True, False)):
-                before, truth = tracked.mask(object_id), clip.truth[index] == object_id
+                before, truth = tracked[object_id].mask, clip.truth[index] == object_id
                 wrong = (before != truth) & (truth == is_positive)
                 if not wrong.any():
                     continue
                 x, y = click = middle(largest(wrong))
-                mark = (
-                    Annotation(object_id, (click,))
-                    if is_positive
-                    else Annotation(object_id, (), (click,))
-                )
+                prompt = Prompt(object_id, *([[click]] if is_positive else [[], [click]]))
                 for way in both_ways():
-                    after = walker.preview(Route({**marks, index: (mark,)}), frame).mask(object_id)
+                    after = session.mark(index, prompt).objects[object_id].mask
+                    session.undo()
+                    session.result(0)  # so that the other way does not get this one's preview
                     gain = iou(after, truth) - iou(before, truth)
                     yield way, Outcome(is_positive, after[y, x] == is_positive, gain)
 

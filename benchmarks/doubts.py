@@ -13,7 +13,7 @@ from tracked_clips import TrackedClip, iou, tracked_clips
 from trt_vos.commands.printing import print_table
 from trt_vos.results.record import read_record
 from trt_vos.runtime.masks.labels import ids_in
-from trt_vos.runtime.propagation.shots import CutFinder, Doubts
+from trt_vos.runtime.propagation.shots import CutFinder
 
 BAD_BELOW = 0.7
 
@@ -25,13 +25,11 @@ def bad_frames(clip: TrackedClip) -> np.ndarray:
 
 
 def flagged_frames(clip: TrackedClip) -> dict[str, np.ndarray]:
-    doubts = Doubts(lambda _: ())
-    for frame, labels in zip(clip.frames(), clip.found, strict=True):
-        doubts.see(frame, labels)
+    record = read_record(clip.request.out)
     signs = {
-        "uncertain": [span for x in read_record(clip.request.out).objects for span in x.uncertain],
-        "jumps": [span for spans in doubts.jumps.values() for span in spans],
-        "cuts": [(x, x) for x in doubts.cuts],
+        "uncertain": [span for x in record.objects for span in x.uncertain],
+        "jumps": [span for x in record.objects for span in x.jumps],
+        "cuts": [(x, x) for x in record.cuts],
     }
     signs["any"] = [span for spans in signs.values() for span in spans]
     frames = range(1, len(clip.found))

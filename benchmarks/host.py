@@ -17,7 +17,6 @@ from trt_vos.checks.functions import FunctionBackend
 from trt_vos.engines.folder import read_manifest
 from trt_vos.engines.manifest import Manifest
 from trt_vos.jobs.infer import Run
-from trt_vos.jobs.ledger import Ledger
 from trt_vos.jobs.request import Request
 from trt_vos.runtime.engine import Engine
 from trt_vos.runtime.inference.core import Core
@@ -25,7 +24,6 @@ from trt_vos.runtime.media.images import write_labels
 from trt_vos.runtime.media.sources.opening import open_source
 from trt_vos.runtime.media.writers.layout import OutputOptions
 from trt_vos.runtime.prompts.prompt import annotations_of
-from trt_vos.runtime.propagation.plan import Route
 
 FRAMES, OBJECTS, SIZE = 500, 3, (1080, 1920)
 RGB, LABELS = zip(*islice(scene.frames(*SIZE, OBJECTS), 50), strict=True)
@@ -58,15 +56,12 @@ def engine_of(folder: str | Path) -> Engine:
 
 
 def tracking_ms(engine: Engine) -> tuple[float, float]:
-    ledger = Ledger(Route({}), range(1, OBJECTS + 1))
     seconds = []
     with closing(Core(engine, SIZE)) as core:
-        core.predict(RGB[0])
-        core.commit(annotations_of(core.size, LABELS[0], ()))
-        for index, rgb in zip(range(FRAMES), cycle(RGB)):
+        core.step(RGB[0], annotations_of(core.size, LABELS[0], ()))
+        for rgb in islice(cycle(RGB), FRAMES):
             began = time.perf_counter()
-            core.predict(rgb)
-            ledger.record(index, core.commit())
+            core.step(rgb)
             seconds.append(time.perf_counter() - began)
     return tuple(np.percentile(seconds, (50, 99)) * 1000)
 

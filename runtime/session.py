@@ -11,6 +11,7 @@ import numpy as np
 
 from trt_vos.errors import InputError, TrtVosError, naming_frame
 from trt_vos.runtime.detection import search
+from trt_vos.runtime.detection.search import SearchOptions
 from trt_vos.runtime.engine import EngineOrFolder, as_engine, check_takes_clicks
 from trt_vos.runtime.inference.core import Core
 from trt_vos.runtime.masks.frame_masks import Masks
@@ -47,7 +48,7 @@ class Storage:
     masks: MaskStore | None = None  # None for a temporary store
     snapshots: Snapshots | None = None  # None to save none
     salt: str = ""  # names the engine and the clip in each prompt hash
-    search: search.SearchOptions | None = None
+    search: SearchOptions | None = None
 
 
 class Session:
@@ -161,7 +162,7 @@ class Session:
 
         self._planning(index, work)
 
-    def _search(self, index: int, options: search.SearchOptions) -> None:
+    def _search(self, index: int, options: SearchOptions) -> None:
         """End the found objects that are long gone, and every few frames look for new ones."""
         from trt_vos.runtime.detection.association import newcomers  # SciPy is slow to import
 

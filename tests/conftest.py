@@ -23,6 +23,17 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+_LARGE_BUILDS = {"swinb", "sam2_default", "sam2_exact"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """`make test` builds only one small folder of each family."""
+    for item in items:
+        if _LARGE_BUILDS & {*item.fixturenames}:
+            item.add_marker("thorough")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         try:

@@ -82,7 +82,7 @@ def newcomers(
                 shown[x].paint(mask, False)
             x = next(free)
             shown[x], classes[x] = PackedMask.of(mask), detection.class_name
-            annotation = Annotation(x, mask=shown[x], score=detection.score)
+            annotation = Annotation(x, mask=shown[x], score=float(detection.score))
             found = found.with_object(ObjectInfo(x, class_name=classes[x]))
             found = found.changed({(frame.index, x): annotation})
             _log.info("object %d, %s, from frame %s", x, classes[x], frame.name)

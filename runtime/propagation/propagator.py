@@ -125,7 +125,7 @@ class Propagator:
             # The families count frames. The count must not depend on which other objects there are.
             steps = index if direction == FORWARD else NO_END - index
             self._core.restore(blank_state(self._core.engine, steps))
-            self._unsaved, self._areas = set(), {}
+            self._unsaved, self._areas, self._unsaved_frames = set(), {}, 0
         self._held, self._reached = {x: wanted[x] for x in kept}, before
         return all(self._restore(wanted[x], index) for x in wanted.keys() - kept)
 

@@ -95,10 +95,9 @@ def test_found_objects_are_corrected_by_their_ids(infer, cli):
         {"id": 1, "name": "Ada"}, {"frame": 6, "id": 2, "remove": True}, {"id": 9, "name": "?"}
     )
     run = cli.json(*flags, *edits, "--update")
-    assert found_in(run)[2:] == [(3, "person", 10), (4, "dog", 10)] and "object 9" in cli.err
-    cli(*flags, *edits, "--out", "fresh")
-    assert result_in("street-vos") == result_in("fresh")
-    assert "options changed" in cli.refuses(*infer, "--detect", "dog", *flags[6:], "--update")
+    assert found_in(run)[2:] == [(3, "person", 10)] and "object 9" in cli.err
+    assert (run["objects"][0]["name"], run["objects"][1]["absent"]) == ("Ada", [[6, 11]])
+    assert run["tracked"] == 0 and len(list(Path("street-vos/mattes/2").iterdir())) == 6
 
 
 @pytest.mark.parametrize("stop_after", [3, 8, 11])

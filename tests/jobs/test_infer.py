@@ -133,7 +133,7 @@ def test_a_prompts_file_adds_names_and_removes(infer, cli):
     ]
     Path("p.json").write_text(json.dumps({"format": 1, "prompts": prompts}), "utf-16")
     late, named = cli.json(*infer, "--prompts", "p.json", "--coco")["objects"]
-    assert (late["id"], late["prompted"], late["absent"]) == (3, 2, [[0, 1]])
+    assert (late["id"], late["prompted"], late["absent"]) == (3, 2, [])
     assert (named["name"], named["absent"]) == (prompts[0]["name"], [[4, 5]])
     assert COCO("clip-vos/coco.json").cats[200]["name"] == prompts[0]["name"]
     assert_tracks(masks_in("clip-vos"), {200: 1, 3: 2}, (2, 3))

@@ -12,7 +12,7 @@ from standins.colour_engine import BLUE, RED
 from support import ordinary_files, squares, videos
 from support.ordinary_files import CASES
 from support.running import COMMAND, files_in, iou, masks_in
-from trt_vos.jobs import inputs
+from trt_vos.jobs import opening
 from trt_vos.runtime.inference.core import Core
 from trt_vos.runtime.masks.labels import areas
 from trt_vos.runtime.media.sources.reading import FIRST_READING
@@ -241,8 +241,8 @@ def write_two_sequences():
 def test_an_older_run_keeps_its_reading(write, infer, cli, monkeypatch):
     arguments = (write(), "--polygon", "40,30,70,30,70,60", "--cutouts")
     with monkeypatch.context() as patch:
-        opened = inputs.open_source
-        patch.setattr(inputs, "open_source", lambda *x: opened(*x[:2], FIRST_READING))
+        opened = opening.open_source
+        patch.setattr(opening, "open_source", lambda *x: opened(*x[:2], FIRST_READING))
         infer(*arguments)
     before, record = files_in("out/cutouts"), run()
     del record["reading"]

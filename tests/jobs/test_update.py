@@ -1,6 +1,7 @@
 """`--update`, and all that `--resume` must notice."""
 
 import json
+import math
 import os
 import random
 import shutil
@@ -15,6 +16,7 @@ from support.running import box_of, centre_of, drawn, files_in, masks_in, result
 from trt_vos import Engine, InputError, scene
 from trt_vos.jobs.infer import Run
 from trt_vos.jobs.request import Request
+from trt_vos.runtime.media.threads import Lane
 from trt_vos.runtime.media.writers.layout import OutputOptions
 from trt_vos.runtime.propagation import snapshots
 
@@ -36,25 +38,40 @@ def infer(colours, long_fish):
     return ("infer", long_fish / "clip.mp4", "--engine", colours, "--prompts", "p.json")
 
 
+@pytest.fixture(autouse=True)
+def _snapshots_by_frames_alone(monkeypatch):
+    monkeypatch.setattr("trt_vos.runtime.propagation.propagator._SAVE_SECONDS", math.inf)
+
+
 @pytest.mark.parametrize(
-    "seed", [*range(5), *(pytest.param(n, marks=pytest.mark.slow) for n in range(5, 60))]
+    "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.slow) for n in range(4, 60))]
 )
-def test_any_edits_undos_stops_and_updates_end_as_a_fresh_run(seed, colours, long_fish, tmp_path):
-    chance, engine = random.Random(seed), Engine(colours)
+def test_any_edits_undos_kills_and_updates_end_as_a_fresh_run(
+    seed, colours, long_fish, tmp_path, monkeypatch
+):
+    """Also, an object's mattes are always the same for the same prompts of its own."""
+    chance, engine, out = random.Random(seed), Engine(colours), tmp_path / "out"
     outputs = OutputOptions(chance.random() < 0.5, chance.choice(["soft", "hard"]), coco=True)
-    fixed = {"outputs": outputs, "forward_only": seed % 5 == 4, "snapshots": chance.randrange(4)}
+    fixed = {"outputs": outputs, "forward_only": seed % 4 == 3, "snapshots": chance.randrange(4)}
+
+    # Files are written in turn, so that a copy of the folder is that of one moment.
+    monkeypatch.setattr(Lane, "submit", lambda _, task, *arguments: task(*arguments))
 
     def run(out, prompts, end, frames=None):
+        def on_frame(_):
+            if next(seen) == frames:
+                if chance.random() < 0.6:
+                    shutil.copytree(out, tmp_path / "killed")  # all that a kill would leave
+                stop.set()
+
         stop, seen = threading.Event(), iter(range(10**6))
         path = Path(write(*prompts, path=tmp_path / "p.json"))
         request = Request(
             str(long_fish / "clip.mp4"), out, prompts_file=path, end=end, update=True, **fixed
         )
-        Run(engine, request).execute(
-            on_frame=lambda _: next(seen) == frames and stop.set(), stop=stop
-        )
+        Run(engine, request).execute(on_frame=on_frame, stop=stop)
 
-    versions, compared = [[edits.start(chance, 1)]], 0
+    versions, mattes, compared = [[edits.start(chance, 1), edits.start(chance, 2)]], {}, 0
     for number in range(9):
         if len(versions) > 1 and chance.random() < 0.3:
             versions.pop()
@@ -65,16 +82,38 @@ def test_any_edits_undos_stops_and_updates_end_as_a_fresh_run(seed, colours, lon
                 path.unlink()
         end, is_stopped = chance.choice([None, None, "33"]), number < 8 and chance.random() < 0.5
         try:
-            run(tmp_path / "out", versions[-1], end, chance.randrange(30) if is_stopped else None)
+            run(out, versions[-1], end, chance.randrange(30) if is_stopped else None)
         except KeyboardInterrupt:
+            if (tmp_path / "killed").exists():
+                shutil.rmtree(out)
+                (tmp_path / "killed").rename(out)
             continue
-        except InputError:  # such as two boxes on one fish
+        except InputError as error:
+            assert "nearly the same" in str(error) or "selects nothing" in str(error)
             versions.pop()
             continue
+        shutil.rmtree(tmp_path / "killed", ignore_errors=True)
         run(tmp_path / f"fresh{number}", versions[-1], end)
-        assert result_in(tmp_path / "out") == result_in(tmp_path / f"fresh{number}")
+        assert result_in(out) == result_in(tmp_path / f"fresh{number}")
+        for x in {entry["id"] for entry in versions[-1]}:
+            own, found = [y for y in versions[-1] if y["id"] == x], files_in(out / f"mattes/{x}")
+            assert mattes.setdefault(json.dumps([own, end]), found) == found
         compared += 1
     assert compared
+
+
+def test_each_object_is_tracked_both_ways_and_by_itself(infer, cli):
+    def tracked(*prompts):
+        before = files_in("clip-vos/mattes/1")
+        write(*prompts)
+        run = cli.json(*infer, "--mattes", "soft", "--update")
+        assert before in ({}, files_in("clip-vos/mattes/1"))
+        return run["tracked"], [x["absent"] for x in run["objects"]]
+
+    late, early = ({"frame": n, "id": 2, "box": box_of(TRUTH[n] == 2)} for n in (30, 2))
+    assert tracked(FIRST) == (41, [[]])
+    assert tracked(FIRST, late) == tracked(FIRST, early) == (41, [[], []])
+    assert tracked(FIRST, late) == (0, [[], []]) and tracked(FIRST) == (0, [[]])
 
 
 def test_an_update_touches_only_what_changes_on_either_side(infer, cli):

@@ -32,7 +32,7 @@ def _copied(cli):
 def test_a_finished_result_is_complete_as_it_is(out, detecting, cli):
     arguments = ("infer", "frames", "--engine", detecting, *OPTIONS[out], "--out", out)
     assert cli.json(*arguments, "--resume")["skipped"]
-    assert files_in(out) == files_in(STORED / out)
+    assert result_in(out) == result_in(STORED / out)
 
 
 @pytest.mark.parametrize("out", [*OPTIONS, "studio"])
@@ -43,6 +43,32 @@ def test_a_finished_result_exports_every_mask(out, cli):
     assert sorted(x["area"] for x in exported["annotations"]) == sorted(
         x for x in np.concatenate(areas) if x
     )
+
+
+@pytest.mark.parametrize("out", [*OPTIONS, "studio"])
+def test_a_finished_result_takes_a_correction_and_keeps_all_else(out, detecting, cli):
+    fix = {"format": 1, "prompts": [{"frame": 6, "id": 1, "absent": True}]}
+    Path("fix.json").write_text(json.dumps(fix))
+    cli("infer", "frames", "--engine", detecting, "--prompts", "fix.json", "--out", out, "--update")
+    before, after = files_in(STORED / out), files_in(out)
+    assert before.keys() == after.keys() and 1 not in masks_in(out)["00006"]
+    for name in (x for x in before if "/" in x and ("/2/" in x or Path(x).stem < "00006")):
+        assert before[name] == after[name]
+    np.testing.assert_equal(*([x == 2 for x in masks_in(y).values()] for y in (out, STORED / out)))
+
+
+@pytest.mark.parametrize("last", ["write_project", "write_record"])
+def test_a_migration_that_is_cut_off_begins_anew(last, detecting, cli, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    arguments = ("infer", "frames", "--engine", detecting, "--out", "all-outputs", "--resume")
+    with monkeypatch.context() as patch:
+        patch.setattr(f"trt_vos.results.migrate.{last}", interrupt)
+        cli(*arguments, status=130)
+    assert files_in("all-outputs") == files_in(STORED / "all-outputs")
+    run = cli.json(*arguments)
+    assert run["skipped"] and run["options"]["outputs"]["mattes"] == "soft"
 
 
 def test_a_result_of_detection_keeps_its_classes_and_first_frames():

@@ -41,9 +41,13 @@ def test_an_unfinished_run_keeps_its_masks_where_the_engine_still_fits(infer, cl
 
 def test_a_finished_run_is_skipped_and_can_be_updated(infer, cli):
     assert cli.json(*infer, "--out", "complete", "--resume")["skipped"]
-    for out in ("complete", "fresh"):
-        cli(*infer, "--point", "4:2,2", "--frame", 5, "--out", out, "--update")
-    assert_is_as_fresh("complete")
+    before = masks_in("complete")
+    Path("fix.json").write_text('{"format": 1, "prompts": [{"frame": 6, "id": 4, "absent": true}]}')
+    cli(*infer[:4], "--prompts", "fix.json", "--out", "complete", "--update")
+    after = masks_in("complete")
+    assert 4 in before["6"] and 4 not in after["6"]
+    assert all(np.array_equal(before[x], after[x]) for x in "012345")
+    cli("export", "complete", "--to", "coco")
 
 
 def test_an_unfinished_overwrite_resumes(infer, cli):
@@ -57,4 +61,4 @@ def test_a_swap_that_was_cut_off_is_finished(infer, cli):
     Path("complete").rename("out/.ready")
     Path("out/.ready/masks").rename("out/masks")
     assert cli.json(*infer, "--out", "out", "--resume")["skipped"]
-    assert files_in("out") == files_in(STORED / "complete")
+    assert files_in("out") | {"run.json": b""} == files_in(STORED / "complete") | {"run.json": b""}

@@ -99,6 +99,32 @@ def test_a_session_track_and_infer_give_the_same_masks(colours, long_fish, cli):
     assert all(np.array_equal(x.labels, written[x.name]) for x in [*results, *tracked])
 
 
+def test_a_correction_tracks_only_its_object(counted):
+    engine, calls = counted
+    with Session(engine, FRAMES) as session:
+        session.mark(0, boxed(0), boxed(0, 2))
+        before = [x.objects[2].soft_mask for x in session.propagate()]
+        calls.clear()
+        session.mark(30, Prompt(1, absent=True))
+        after = [x.objects[2].soft_mask for x in session.propagate()]
+        assert 10 <= calls["propagate"] <= 14 and np.array_equal(before, after)
+        session.undo()
+        calls.clear()
+        assert [x.index for x in session.propagate(changed_only=True)] == [*range(30, 40)]
+        assert not calls
+
+
+def test_with_either_family_a_late_object_is_tracked_backward_and_a_tracker_agrees(either_family):
+    marks = {1: TRUTH[1] == 1, 3: (TRUTH[3] == 2) * np.uint8(2)}
+    with Session(either_family, FRAMES[:5]) as session, Tracker(session.engine) as tracker:
+        for index, mask in marks.items():
+            session.mark(index, mask=mask)
+        results = {x.index: x for x in session.propagate()}
+        fed = [tracker.step(rgb, marks.get(n)) for n, rgb in enumerate(FRAMES[:5])]
+    assert [list(results[n].objects) for n in range(5)] == [[1, 2]] * 5
+    assert all(np.array_equal(results[n].labels, fed[n]) for n in (3, 4))
+
+
 def test_a_second_click_runs_only_the_click_stage(counted):
     engine, calls = counted
     with Session(engine, FRAMES) as session:

@@ -20,9 +20,9 @@ from standins.colour_engine import BLUE, GREEN, RED
 from support import squares, videos
 from support.running import drawn
 from support.serving import PATIENCE, Server, until
-from trt_vos import Engine, Prompt, track
+from trt_vos import Engine, InputError, Prompt, Tracker, track
 from trt_vos.runtime.masks import rle
-from trt_vos.server.follower import Follower
+from trt_vos.runtime.prompts.prompt import Annotation
 from trt_vos.server.stream import Pool
 from trt_vos.server.streams import streams_app
 
@@ -156,15 +156,25 @@ def test_an_idle_stream_expires(colours, tmp_path):
         until(lambda: metrics(server)["trt_vos_streams_ended_total expired"] == 1)
 
 
+def test_a_refused_frame_removes_no_object(colours):
+    rgb, box = squares.street()[0], (40, 30, 70, 60)
+    twins = [Annotation(x, box=(8, 60, 28, 80)) for x in (2, 3)]
+    with Tracker(colours) as tracker:
+        tracker.advance(rgb, (Annotation(1, box=box),))
+        with pytest.raises(InputError, match="nearly the same"):
+            tracker.advance(rgb, (Annotation(1, removes=True), *twins))
+        assert tracker.advance(rgb, ()).mask(1).any()
+
+
 def test_a_slow_stream_drops_to_its_latest_frame_but_keeps_marked_ones(colours, monkeypatch):
-    has_begun, may_go_on, step = threading.Event(), threading.Event(), Follower.step
+    has_begun, may_go_on, step = threading.Event(), threading.Event(), Tracker.advance
 
     def held_up(*arguments):
         has_begun.set()
         may_go_on.wait(PATIENCE)
         return step(*arguments)
 
-    monkeypatch.setattr(Follower, "step", held_up)
+    monkeypatch.setattr(Tracker, "advance", held_up)
     config = uvicorn.Config(streams_app(Pool(Engine(colours), 1, 60)), port=0, log_level="error")
     server, frames = uvicorn.Server(config), squares.street()
     threading.Thread(target=server.run, daemon=True).start()

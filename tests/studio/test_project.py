@@ -21,6 +21,8 @@ from trt_vos import Engine, InputError
 from trt_vos.cli import main
 from trt_vos.jobs.export_results.job import FORMATS
 from trt_vos.runtime.inference.core import Core
+from trt_vos.runtime.media.images import write_labels
+from trt_vos.studio.background import Job
 from trt_vos.studio.brush import stroke_mask
 from trt_vos.studio.edits import Edit
 from trt_vos.studio.exports import Export, export_path
@@ -139,7 +141,7 @@ def test_a_stroke_holds_the_pixels_near_its_line(points, radius):
 def test_a_correction_outdates_only_its_own_leg_and_earlier_masks_stay(opening):
     work = opening()
     work.do("click", frame=5, id=1, **PERSON)
-    assert work.tracked("backward").tracked == [(0, 5)] and work.tracked().is_complete
+    assert work.tracked("backward").tracked == [(0, 4)] and work.tracked().is_complete
     work.do("stroke", frame=3, id=1, points=[[100, 80]], radius=5)
     state = work.idle()
     assert (state.tracked, state.stored, state.left_backward) == ([(4, 11)], [(0, 11)], 4)
@@ -150,21 +152,109 @@ def test_a_correction_outdates_only_its_own_leg_and_earlier_masks_stay(opening):
     np.testing.assert_equal(work.masks(3), ("tracked", previewed))
 
 
-def test_a_mark_on_a_frame_that_tracking_has_not_reached_is_a_draft(opening):
+def test_a_correction_on_a_frame_that_tracking_has_not_reached_is_a_draft(opening):
     work = opening()
     work.do("click", frame=0, id=1, **PERSON)
-    (warning,) = work.do("click", frame=9, id=2, x=110, y=18)
-    assert "Object 2 is tracked from frame 9 on" in warning
-    assert work.idle().stored == [] and work.masks(9)[0] == "draft" and work.masks(9)[1][2][18, 110]
-    assert work.tracked().objects[1].absent == [(0, 8)]
+    work.do("click", frame=9, id=1, **PERSON)
+    assert work.idle().stored == [] and work.masks(9)[0] == "draft" and work.masks(9)[1][1][45, 58]
 
 
-def test_a_new_object_before_the_first_mark_keeps_the_others_tracked(opening):
+@pytest.mark.parametrize("frame", [0, 10])
+def test_a_second_object_is_tracked_both_ways_and_leaves_the_first(frame, opening):
     work = opening()
     work.do("click", frame=8, id=1, **PERSON)
     work.tracked()
-    assert not work.do("click", frame=3, id=2, **DOG)
+    before = [work.masks(x)[1][1] for x in range(12)]
+    assert not work.do("click", frame=frame, id=2, **DOG)
+    assert [x.tracked for x in work.idle().objects] == [[(0, 11)], []]
     assert [x.absent for x in work.tracked().objects] == [[], []]
+    np.testing.assert_equal([work.masks(x)[1][1] for x in range(12)], before)
+
+
+def test_a_correction_counts_after_another_object_is_marked_before_it(opening):
+    work = opening()
+    work.do("click", frame=4, id=1, **PERSON)
+    work.tracked()
+    work.do("stroke", frame=2, id=1, points=[[100, 80]], radius=5)
+    work.do("click", frame=1, id=2, **DOG)
+    work.tracked()
+    assert masks_in("out")["00002"][80, 100] == 1
+
+
+def test_a_newer_result_opens_in_place_of_older_clicks(opening, detecting, cli):
+    opening().do("click", frame=0, id=1, **DOG)
+    opening().tracked()
+    opening.close()
+    clicks = Path("out/prompts.json").read_text()
+    cli(
+        "infer",
+        "street",
+        "--engine",
+        detecting,
+        "--out",
+        "out",
+        "--detect",
+        "person",
+        "--overwrite",
+    )
+    before, work = masks_in("out"), opening()
+    assert [x.class_name for x in work.tracked().objects] == ["person", "person"]
+    np.testing.assert_equal(masks_in("out"), before)
+    work.do("describe", id=1, name="Ann")
+    assert Path("out/prompts-earlier-1.json").read_text() == clicks
+
+
+def test_masks_outside_a_new_range_stay(opening):
+    work = opening()
+    work.do("click", frame=5, id=1, **PERSON)
+    work.tracked()
+    before = files_in("out/masks")
+    work.do("span", start=3, end=8)
+    assert work.tracked().is_complete and files_in("out/masks") == before
+    work.do("undo")
+    assert work.state().tracked == [(0, 11)]
+
+
+def test_a_mask_that_was_edited_by_hand_is_shown_and_exported(opening):
+    work = opening()
+    work.do("click", frame=0, id=1, **PERSON)
+    work.tracked()
+    write_labels(Path("out/masks/00004.png"), np.ones(squares.SIZE, np.uint8))
+    work.do("describe", id=1, name="Ann")
+    work.export(Export(format="coco"))
+    assert work.idle().failure is None and work.masks(4)[1][1].all()
+    exported = json.loads(next(Path("out/exports").rglob("instances*.json")).read_text())
+    assert exported["annotations"][4]["area"] == np.prod(squares.SIZE)
+
+
+def test_a_kill_between_the_two_saves_loses_no_edit_or_history(opening):
+    work = opening()
+    work.do("click", frame=0, id=1, **PERSON)
+    behind = Path("out/prompts.json").read_bytes()
+    work.do("click", frame=0, id=2, **DOG)
+    latest = Path("out/prompts.json").read_bytes()
+    Path("out/prompts.json").write_bytes(behind)
+    work = opening()
+    assert work.prompts.ids == [1, 2] and Path("out/prompts.json").read_bytes() == latest
+    work.do("undo")
+    assert work.prompts.ids == [1] and work.state().can_undo
+
+
+def test_a_stop_while_the_overlay_is_written_keeps_the_whole_one(opening, monkeypatch):
+    def stopping(job, *arguments):
+        if job.phase == "finishing":
+            job.stop.set()
+        advance(job, *arguments)
+
+    work, advance = opening(), Job.advance
+    work.do("click", frame=0, id=1, **PERSON)
+    work.tracked()
+    whole = Path("out/overlay.mp4").read_bytes()
+    work.do("absent", frame=6, id=1)
+    monkeypatch.setattr(Job, "advance", stopping)
+    state = work.tracked()
+    assert Path("out/overlay.mp4").read_bytes() == whole
+    assert not state.is_complete and state.left_forward == 0
 
 
 def test_a_refused_or_unsaved_edit_changes_nothing(opening, monkeypatch):
@@ -211,8 +301,9 @@ def test_tracking_stops_after_the_frame_at_hand(cause, opening, colours, monkeyp
     assert activity.seconds_left is not None and work.masks(2)[0] == "tracked"
     work.stop() if cause == "stop" else work.do("click", frame=9, id=2, x=110, y=18)
     may_go_on.set()
-    assert work.idle().tracked == [(0, 3)]
-    assert opening().tracked().is_complete and len(count) == 12
+    assert work.idle().objects[0].tracked == [(0, 3)]
+    # The second object's backward pass has ten frames, and its forward pass joins the first's.
+    assert opening().tracked().is_complete and len(count) == 12 + 10 * (cause == "mark")
     check_equals_infer(colours)
 
 
@@ -232,8 +323,8 @@ def test_doubts_show_while_tracking_backward_and_after_a_restart(opening):
     clip = squares.save("jumping", [squares.frame((RED, 40, 30, x)) for x in [16] * 3 + [30] * 6])
     work = opening(clip)
     work.do("click", frame=6, id=1, **PERSON)
-    assert work.tracked("backward").objects[0].jumps == [(3, 3)]
-    assert opening(clip).state().objects[0].jumps == [(3, 3)]
+    assert work.tracked("backward").objects[0].jumps == [(2, 2)]
+    assert opening(clip).state().objects[0].jumps == [(2, 2)]
 
 
 def test_a_range_limits_tracking(opening, colours):
@@ -263,16 +354,27 @@ def test_a_result_of_infer_opens_with_its_prompts_and_keeps_its_options(opening,
     check_equals_infer(colours, Path(), *flags)
 
 
-def test_detected_objects_start_from_their_first_masks(opening, detecting, cli):
-    cli("infer", "street", "--engine", detecting, "--out", "out", "--detect", "person")
-    before, work = masks_in("out"), opening()
-    assert [(x.first_frame, x.class_name) for x in work.state().objects] == [
+def test_detected_objects_keep_their_outputs_and_are_corrected_alone(opening, detecting, cli):
+    flags = ("--detect", "person,dog", "--mattes", "hard", "--cutouts", "--coco")
+    cli("infer", "street", "--engine", detecting, "--out", "out", *flags)
+    before, work = files_in("out"), opening()
+    state = work.state()
+    assert state.is_complete and not state.warnings
+    assert [(x.first_frame, x.class_name) for x in state.objects] == [
         (0, "person"),
+        (0, "dog"),
         (10, "person"),
     ]
-    assert "first mask" in work.state().warnings[-1] and work.masks(11)[0] == "outdated"
+    work.export(Export(format="matte"))
+    assert work.idle().failure is None and before.items() <= files_in("out").items()
+    work.do("absent", frame=6, id=2)
+    assert [x.tracked for x in work.idle().objects] == [[(0, 11)], [(0, 5)], [(0, 11)]]
     work.tracked()
-    np.testing.assert_equal(masks_in("out"), before)
+    changed = {x for x, content in files_in("out").items() if before.get(x, content) != content}
+    assert (
+        before.keys() <= files_in("out").keys() and {"coco.json", "mattes/2/00006.png"} <= changed
+    )
+    assert not any("/1/" in x or "/3/" in x for x in changed)
 
 
 @pytest.mark.parametrize("run", ["complete", "forward"])
@@ -280,7 +382,8 @@ def test_a_result_of_the_first_release_opens(run, opening):
     runs = Path(__file__).parents[1] / "formats/1/runs"
     shutil.copytree(runs / run, "out")
     work = opening(runs / "frames")
-    assert work.state().objects and work.masks(3)[0] == "outdated" and work.masks(3)[1]
+    assert work.state().objects and work.masks(3)[1]
+    assert work.masks(3)[0] == ("tracked" if run == "complete" else "outdated")
     assert work.tracked().is_complete
 
 

@@ -23,6 +23,7 @@ from trt_vos.runtime.propagation.snapshots import Snapshots
 from trt_vos.storage import draft_of
 
 PROJECT, STORE = f"{PRIVATE}/project.json", f"{PRIVATE}/masks.sqlite"
+FILES_LOCK = f"{PRIVATE}/.files-lock"
 NEXT = f"{PRIVATE}/next"  # where a result that replaces the folder's is made
 _STORE_LOG = f"{STORE}-wal"  # SQLite's, which a killed run leaves
 _HIDDEN_FILES = (METADATA, PROJECT, STORE, _STORE_LOG)
@@ -61,7 +62,10 @@ class ResultFolder:
             coming.files.delete(lambda _: True)
             Snapshots(coming.snapshots).keep_only(())
             coming._drop_run()
-            for path in (coming.files.record, *(coming.path / x for x in _HIDDEN_FILES)):
+            for path in (
+                coming.files.record,
+                *(coming.path / x for x in (*_HIDDEN_FILES, FILES_LOCK)),
+            ):
                 path.unlink(missing_ok=True)
             for folder in (coming.snapshots, coming.files.record.parent, self._next):
                 with suppress(OSError):

@@ -12,12 +12,12 @@ from filelock import FileLock, Timeout
 from trt_vos.errors import Busy, Damaged, InputError
 from trt_vos.ownership import PRIVATE, OwnedFiles
 from trt_vos.results import migrate
-from trt_vos.results.folder import NEXT, ResultFolder
+from trt_vos.results.folder import FILES_LOCK, NEXT, ResultFolder
 from trt_vos.results.record import RUN, Record, read_record
 from trt_vos.runtime.media.writers.layout import RESULTS
 
 _log = logging.getLogger(__name__)
-_OWNER_LOCK, _FILES_LOCK = ".lock", ".files-lock"
+_OWNER_LOCK = f"{PRIVATE}/.lock"
 
 
 def latest_record(out: Path) -> Record | None:
@@ -56,7 +56,7 @@ def files_lock(out: Path) -> Iterator[None]:
     if not os.access(out / PRIVATE if (out / PRIVATE).exists() else out, os.W_OK):
         yield  # no run can change a read-only result
         return
-    lock = FileLock(out / PRIVATE / _FILES_LOCK)
+    lock = FileLock(out / FILES_LOCK)
     try:
         lock.acquire(timeout=0)
     except Timeout:
@@ -83,7 +83,7 @@ def claim(out: Path) -> Iterator[ResultFolder]:
     _check_is_ours(out)
     made = [x for x in (out / PRIVATE, out) if not x.exists()]
     try:
-        held = FileLock(out / PRIVATE / _OWNER_LOCK, timeout=0).acquire()
+        held = FileLock(out / _OWNER_LOCK, timeout=0).acquire()
     except Timeout as error:
         raise Busy(
             f"another run is writing to {out}; wait for it, or choose another --out"
@@ -97,7 +97,7 @@ def claim(out: Path) -> Iterator[ResultFolder]:
         finally:
             with suppress(OSError):  # a folder is not empty
                 left = [*(out / PRIVATE).iterdir()] if made else []
-                if {x.name for x in left} <= {_OWNER_LOCK, _FILES_LOCK}:
+                if {*left} <= {out / _OWNER_LOCK, out / FILES_LOCK}:
                     for path in left:
                         path.unlink()
                     for path in made:

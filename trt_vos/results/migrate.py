@@ -187,7 +187,7 @@ def _first_masks(record: Record, given: PromptSet, reader: ResultReader) -> Iter
             gone = max((last for _, last in gaps(x.absent, written)), default=0) + 1 + RETIRED_AFTER
             if score and gone in written and found.followed_by(given).is_tracked_into(gone, x.id):
                 found = found.changed({(gone, x.id): Annotation(x.id, removes=True)})
-    if found.objects:
+    if found.objects or not given.ids:
         yield Layer((DETECTED if record.detect else FIRST_MASKS,), found)
 
 
