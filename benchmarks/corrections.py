@@ -21,7 +21,7 @@ from trt_vos.commands.printing import print_table
 from trt_vos.runtime.families.sam2 import Sam2Family
 from trt_vos.runtime.masks.labels import ids_in
 
-FIRST_FRAME, EVERY = 12, 10  # the rules of runtime/corrections.py were chosen on frames 10, 20, ...
+FIRST_FRAME, EVERY = 12, 10  # the rules for clicks were chosen on frames 10, 20, ...
 MAX_CLICKS, CLOSE = 3, 0.02
 
 

@@ -82,7 +82,7 @@ def gpus() -> list[Gpu]:
 
 
 def gpu_names() -> list[str]:
-    """For callers that need no reason: the list is empty where there is no GPU."""
+    """The names of the GPUs. The list is empty where there is none, whatever the reason."""
     try:
         return [gpu.name for gpu in gpus()]
     except CudaError:

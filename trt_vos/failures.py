@@ -14,7 +14,10 @@ _NO_MEMORY = re.compile(
 
 
 def explained(error: Exception, retry: str = "run it again") -> TrtVosError:
-    """`retry` says what to do once there is room on the disk or in memory."""
+    """An exception as an error with a message for the user.
+
+    `retry` says what to do once there is room on the disk or in memory.
+    """
     if isinstance(error, TrtVosError):
         return error
     if isinstance(error, CudaError):

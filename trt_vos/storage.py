@@ -123,7 +123,7 @@ def sha256(path: Path) -> str:
 
 
 def sampled_sha256(path: Path) -> str:
-    """Of the whole file up to 1 GB, and of its length and evenly spaced blocks beyond that."""
+    """The checksum of a file up to 1 GB, or of its length and evenly spaced blocks beyond that."""
     size = path.stat().st_size
     total = hashlib.sha256(str(size).encode())
     with path.open("rb") as file:

@@ -65,7 +65,7 @@ class _Loaded:
         self._runtime = runtime
 
     def new_context(self) -> Any:
-        """It has no working memory of its own."""
+        """A new execution context, with no working memory of its own."""
         with self._lock:
             return self._engine.create_execution_context(self._settings)
 

@@ -13,7 +13,7 @@ MIN_SHARE = 0.4  # of the best prominence, for a further object
 
 
 def prominence(area: float, x: float, y: float) -> float:
-    """Of something with this share of the frame, whose centre is at x and y from 0 to 1."""
+    """How much a thing stands out, from its share of the frame and its centre from 0 to 1."""
     return math.sqrt(area) * math.exp(-((math.hypot(x - 0.5, y - 0.5) / _SPREAD) ** 2))
 
 

@@ -20,7 +20,7 @@ _SLOTS = range(1, 11)
 
 
 def _slots(workspace: Workspace, network: Network) -> dict[str, Buffer]:
-    """Where `shrink` leaves a group's labels. The groups use it in turn."""
+    """The buffer in which `shrink` leaves a group's labels. The groups use it in turn."""
     stage = network.stages["shrink"]
     return workspace.keep(
         (stage.name, "slots"),
@@ -54,7 +54,7 @@ class _Group:
         self._gap = memory.gap
 
     def known_slots(self) -> set[int]:
-        """Those of present objects, and those of removed ones that memory still shows."""
+        """The identity slots of present objects, and of removed ones that memory still shows."""
         held = (slot for entry in self.bank.entries for slot in entry.covers)
         return {*self.objects, *self.previous_slots, *held}
 
@@ -76,7 +76,7 @@ class _Group:
         return Prediction(self._propagate["logits"], [0, *ids], rect)
 
     def remember(self, frame: int, prompted: bool) -> None:
-        """Its labels must be in the shared `slots`."""
+        """Add the frame to the group's memory. Its labels must be in the shared `slots`."""
         (self._reference if prompted else self._memorize).run()
         self.previous_slots = list(self.objects)
         if prompted or frame - max(entry.frame for entry in self.bank.entries) >= self._gap:

@@ -39,7 +39,10 @@ class Prediction:
 
 
 class Family(Protocol):
-    """Each method works on the frame at hand, and encodes what it needs of it."""
+    """A model family's memory policy.
+
+    Each method works on the frame at hand, and encodes what it needs of it.
+    """
 
     is_joint: bool  # whether its objects share a memory, and so depend on each other
     click_encoder: CropEncoder | None  # its own encoder, if that also serves clicks

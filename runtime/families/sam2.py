@@ -65,7 +65,7 @@ class Sam2Family:
             self._encoder.run(Crop(self._cropper.whole.rect, size))
 
     def close(self, is_sound: bool) -> None:
-        """Its tracks are plain memory, which goes with the tracker."""
+        """Do nothing: the tracks are plain memory, which goes with the tracker."""
 
     @property
     def ids(self) -> list[int]:

@@ -26,7 +26,10 @@ class Bank:
     def __init__(
         self, device: Device, buffers: Mapping[str, Buffer], prompted: int, recent: int
     ) -> None:
-        """`prompted` and `recent` are the most entries of each kind."""
+        """A bank over these buffers.
+
+        `prompted` and `recent` are the most entries of each kind.
+        """
         self.buffers = buffers
         self.entries: list[Entry] = []
         self.capacity = next(iter(buffers.values())).shape[0]
@@ -78,7 +81,7 @@ class Bank:
         self.entries = []
 
     def restore(self, described: Described, frames: int) -> None:
-        """`frames` is how many had been tracked when the bank was described."""
+        """Take up entries that were described after so many `frames`."""
         self.entries = [Entry(*entry) for entry in described]
         is_in_time = all(0 <= entry.frame < frames for entry in self.entries)
         fits = all(len(self.oldest_first(kind)) <= most for kind, most in self._limits.items())

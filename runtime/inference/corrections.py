@@ -52,7 +52,10 @@ def _share(mask: np.ndarray, whole: np.ndarray) -> float:
 
 
 class _Click:
-    """`others` is the label map of the objects that `current` cannot share a pixel with."""
+    """One corrective click on a mask.
+
+    `others` is the label map of the objects that `current` cannot share a pixel with.
+    """
 
     def __init__(self, point: Point, current: np.ndarray, others: np.ndarray) -> None:
         self._pixel = pixel = _pixel(point, current.shape)
@@ -77,7 +80,7 @@ class _Click:
     def _best_part(
         self, decoded: Candidates, room: np.ndarray, min_trust: float, spared: list[_Pixel]
     ) -> np.ndarray:
-        """Of the connected pixels round the click on which a candidate differs from the mask."""
+        """The most trusted connected part round the click where a candidate and the mask differ."""
         best, max_trust = np.zeros_like(room), -math.inf
         for number, predicted_iou in enumerate(decoded.scores):
             candidate = decoded.mask(number)
@@ -117,7 +120,10 @@ def refined(
     others: np.ndarray,
     recall: Recall,
 ) -> np.ndarray:
-    """Each click is decoded by itself, so that a further one never spoils what the others did."""
+    """An object's mask after its corrective clicks.
+
+    Each click is decoded by itself, so that a further one never spoils what the others did.
+    """
     grown = current.copy()
     for point in mark.points:
         if not current[_pixel(point, current.shape)]:

@@ -47,7 +47,7 @@ class Observation:
     def of(
         cls, crop: Crop, rows: np.ndarray, columns: np.ndarray, confidence: float
     ) -> "Observation":
-        """`rows` and `columns` hold the mask's area in each line of the logits."""
+        """What a crop shows, from the mask's area in each row and column of the logits."""
         if not rows.any():
             return cls(crop, None, confidence)
         lines, counts = Rect.spanning(rows, columns), np.array([rows.size, columns.size])

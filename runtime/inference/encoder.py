@@ -40,7 +40,7 @@ class CurrentFrame:
         self._rgb: np.ndarray | GpuFrame | None = None
 
     def take(self, rgb: np.ndarray | GpuFrame, key: Hashable = None) -> None:
-        """With a `key` that names the picture, its encoding is cached."""
+        """Make a picture the frame at hand. With a `key` that names it, its encoding is cached."""
         self._rgb, self.key = rgb, key
         self.name = object() if key is None else (self._owner, key)
 

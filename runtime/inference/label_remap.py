@@ -8,7 +8,7 @@ from trt_vos.runtime.masks.labels import MAX_OBJECTS, label_type
 
 
 class LabelRemap:
-    """For the objects that are tracked at one time. An id that fits 8 bits is its own code."""
+    """An 8-bit code for each tracked object. An id that fits 8 bits is its own code."""
 
     def __init__(self, ids: Collection[int]) -> None:
         large = sorted(x for x in ids if x > MAX_OBJECTS)

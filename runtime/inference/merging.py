@@ -13,7 +13,7 @@ from trt_vos.runtime.inference.workspace import Workspace
 
 
 class Merger(Protocol):
-    """For one size of frame. Trackers share it."""
+    """Makes label maps from predictions, for one size of frame. Trackers share it."""
 
     labels: Shared  # at the frame's size, in `LabelRemap`
 

@@ -26,7 +26,10 @@ def _apart(predictions: Sequence[Prediction]) -> list[list[Prediction]]:
 
 
 class OwnMasks:
-    """Making one queues the merges and the downloads. Call `collect` after the next wait."""
+    """A frame's masks, on their way from the device.
+
+    Making one queues the merges and the downloads. Call `collect` after the next wait.
+    """
 
     def __init__(self, pipeline: Pipeline, predictions: Sequence[Prediction]) -> None:
         self._pipeline, self._predictions = pipeline, predictions

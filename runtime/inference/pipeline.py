@@ -25,7 +25,7 @@ def nearest_network(manifest: Manifest, height: int, width: int) -> Network:
 
 
 class Pipeline:
-    """Its parts may be used only within a `turn`."""
+    """One tracker's stages and buffers. They may be used only within a `turn`."""
 
     def __init__(self, engine: Engine, size: tuple[int, int]) -> None:
         check_frame_size(engine, *size)

@@ -12,7 +12,10 @@ Size = tuple[int, int]
 
 
 class Sam2Stages:
-    """Each stage reads the outputs of the one before it, at the same size and width."""
+    """The calls of SAM 2's stages.
+
+    Each stage reads the outputs of the one before it, at the same size and width.
+    """
 
     def __init__(self, workspace: Workspace, network: Network) -> None:
         self._workspace, self.network = workspace, network
@@ -53,7 +56,7 @@ class Sam2Stages:
 
     @property
     def max_tokens(self) -> int:
-        """Those of the largest image that is tracked on."""
+        """The number of tokens in the largest image that is tracked on."""
         rows, columns = grid_of(self.tracking_sizes[-1])
         return rows * columns
 
@@ -84,7 +87,10 @@ class Sam2Stages:
         return self._call("reference", size, self._features(size))
 
     def click(self, size: Size, points: int) -> Call:
-        """Its `coarse` has a buffer of its own, since that is not always the encoder's."""
+        """The call of `click` for so many points.
+
+        Its `coarse` has a buffer of its own, since that is not always the encoder's.
+        """
 
         def shared() -> dict[str, Buffer]:
             stage, (rows, columns) = self.network.stages["click"], grid_of(size)

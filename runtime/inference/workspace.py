@@ -57,7 +57,7 @@ class Queue:
             yield
 
     def run(self, stage: str, launch: Callable[[], np.ndarray | None]) -> None:
-        """`launch` queues a stage, and returns the download of any checksum."""
+        """Queue and time a stage. `launch` queues it, and returns the download of any checksum."""
         if len(self._stopwatches) == len(self._pending):
             self._stopwatches.append(self._device.stopwatch())
         stopwatch = self._stopwatches[len(self._pending)]
@@ -115,7 +115,9 @@ class Call:
 
 
 class Workspace:
-    """It lasts until its last user releases it. Whoever makes it is the first user.
+    """The buffers and bound stages of a back end.
+
+    It lasts until its last user releases it. Whoever makes it is the first user.
 
     What depends on the size of the video's frames lives in a workspace of its own, on the same
     queue, so that a server that meets many sizes can let go of them.

@@ -19,7 +19,10 @@ def _nearly_equal(pair: tuple[int, int]) -> str:
 
 
 class Masks:
-    """`objects` has every tracked object, absent ones too. The `new` ones start on this frame."""
+    """The masks of one frame.
+
+    `objects` has every tracked object, absent ones too. The `new` ones start on this frame.
+    """
 
     def __init__(
         self,

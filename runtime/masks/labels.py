@@ -85,7 +85,7 @@ def label_type(ids: Iterable[int]) -> type[np.uint8 | np.uint16]:
 
 
 def compact(labels: np.ndarray) -> np.ndarray:
-    """In 8 bits if its ids allow it, and else in 16."""
+    """A label map in 8 bits if its ids allow it, and else in 16."""
     return labels if labels.dtype == np.uint8 else labels.astype(label_type([labels.max()]))
 
 

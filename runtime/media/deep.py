@@ -53,7 +53,7 @@ def open_tiff(path: Path) -> Iterator[Any]:
 
 
 def of_page(page: Any, path: Path) -> Deep | None:
-    """None for a TIFF's page of up to 8 bits."""
+    """A TIFF page's pixels, or None if they have at most 8 bits."""
     if np.max(page.bitspersample) <= 8:
         return None
     check_size(page.imagelength, page.imagewidth, str(path))

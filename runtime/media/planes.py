@@ -59,7 +59,10 @@ def picture_of(planes: list[np.ndarray], pixels: str) -> av.VideoFrame:
 
 
 class Converter:
-    """`pixels` must be 4:4:4 or 4:2:0, whose planes can be turned."""
+    """Converts pictures to a video's pixel format.
+
+    `pixels` must be 4:4:4 or 4:2:0, whose planes can be turned.
+    """
 
     def __init__(self, size: tuple[int, int], pixels: str, colours: Colours) -> None:
         self._size, self._pixels, self._colours = size, pixels, colours

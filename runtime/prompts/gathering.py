@@ -24,7 +24,9 @@ _Input = Prompt | PromptEntry | MaskFile
 
 
 class PromptGatherer:
-    """Each input has an origin: the name of the file or flag that it came from.
+    """Collects a command's inputs by frame.
+
+    Each input has an origin: the name of the file or flag that it came from.
 
     With `first_appearances`, only each object's first mask counts, as in benchmarks.
     """

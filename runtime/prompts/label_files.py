@@ -53,7 +53,7 @@ def _position(sheet: LabelledImage, source: Source) -> int | None:
 def _lone_frame(
     sheet: LabelledImage, source: Source, clip: str, frame: int | None, start: int
 ) -> int:
-    """As for a single mask: its name counts only in a folder of frames."""
+    """The frame of one image's labels. As for a mask, its name counts only among image files."""
     named = None if sheet.image == clip else _position(sheet, source)
     if frame is not None or named is None:
         return start if frame is None else frame
@@ -126,7 +126,10 @@ def _entries(by_frame: dict[int, LabelledImage], source: Source) -> list[PromptE
 def read_any_prompts(
     path: Path, source: Source, clip: str, frame: int | None, start: int
 ) -> list[PromptEntry]:
-    """`clip` is the clip's name, `frame` the one that the user chose, and `start` the first."""
+    """The entries of a prompts file, or of a file or folder of labels.
+
+    `clip` is the clip's name, `frame` the one that the user chose, and `start` the first.
+    """
     files = label_files_in(path) if path.is_dir() else [path]
     if not files:
         raise InputError(f"{path} holds no LabelMe or YOLO files")

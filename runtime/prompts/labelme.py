@@ -37,7 +37,7 @@ class _File(BaseModel):
 
 
 def _add(shape: Shape, drawing: _Drawing, size: tuple[int, int]) -> bool:
-    """Returns False for a drawing that outlines nothing, such as a line."""
+    """Add a drawing to its object. Returns False if it outlines nothing, as a line does."""
     kind, points = drawing.shape_type or "polygon", drawing.points
     (left, top), (right, bottom) = np.min(points, 0).tolist(), np.max(points, 0).tolist()
     if kind in ("polygon", "oriented_rectangle") and len(points) > 2:

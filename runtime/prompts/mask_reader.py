@@ -52,7 +52,7 @@ class MaskReader:
             _log.warning("%s %s", path, message)
 
     def _voided(self, labels: np.ndarray, path: Path, rgb: np.ndarray | None = None) -> np.ndarray:
-        """`rgb` are the colours in which the ids show."""
+        """A label map with its void made background. `rgb` are the colours of its ids."""
         labels = compact(labels)
         if self._void and VOID in (ids := ids_in(labels)):
             is_davis = rgb is not None and (rgb[labels == VOID] == PALETTE[VOID]).all()

@@ -12,7 +12,7 @@ _COLOUR_NOISE = 6  # and the commonest shade of a flat colour
 
 
 class Unclear(Exception):
-    """Its text follows the file's name in the message."""
+    """A mask that can be read in two ways. Its text follows the file's name in the message."""
 
 
 def border_of(values: np.ndarray) -> np.ndarray:

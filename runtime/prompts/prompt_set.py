@@ -30,7 +30,7 @@ class ObjectInfo:
 
 @dataclass(frozen=True)
 class PromptSet:
-    """It is immutable, so an edit gives a new one."""
+    """A clip's prompts. It is immutable, so an edit gives a new one."""
 
     objects: Mapping[int, ObjectInfo] = field(default_factory=dict)
     annotations: Mapping[int, Annotations] = field(default_factory=dict)  # by frame
@@ -55,7 +55,7 @@ class PromptSet:
 
     @functools.cached_property
     def checksum(self) -> str:
-        """It changes with all that the masks depend on."""
+        """A digest of all that the masks depend on."""
         said = [(n, x.checksum) for n in sorted(self.annotations) for x in self.annotations[n]]
         return digest([said, self.start, self.end, self.forward_only])
 
@@ -138,7 +138,7 @@ class PromptSet:
         return replace(self.changed(gone), objects=others)
 
     def within(self, length: int | None) -> "PromptSet":
-        """Without the annotations that lie outside the range, or beyond a clip of this length."""
+        """These prompts without those outside the range, or beyond a clip of this length."""
         frames = (n for n in self.annotations if self.covers(n) and (length is None or n < length))
         return replace(self, annotations={index: self.annotations[index] for index in frames})
 

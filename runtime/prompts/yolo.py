@@ -45,7 +45,10 @@ def holds_labels(path: Path) -> bool:
 
 
 def _class_names(folder: Path) -> dict[int, str] | None:
-    """They are listed beside the labels, or at the root of a tree such as labels/train."""
+    """The class names that go with a folder of labels.
+
+    They are listed beside the labels, or at the root of a tree such as labels/train.
+    """
     places = [folder.absolute(), *folder.absolute().parents[:2]]
     path = next((x / name for x in places for name in NAME_FILES if (x / name).is_file()), None)
     if path is None:
@@ -70,7 +73,7 @@ def _shape(class_name: str, values: list[float], height: int, width: int) -> Sha
 
 
 def sheets(paths: Sequence[Path], size: tuple[int, int]) -> list[LabelledImage]:
-    """Of files in one folder."""
+    """The labelled images that the files of one folder describe."""
     rows = {path: _rows(path) for path in paths}
     names = _class_names(paths[0].parent) or {}
     if unnamed := {kind for found in rows.values() for kind, _ in found if not names.get(kind)}:

@@ -74,7 +74,10 @@ def _decoded(facts: str, bits: bytes, levels: bytes) -> ObjectMask:
 
 
 class MaskStore:
-    """Any thread may use it. Unless it `is_temporary`, it is a draft until `keep` is called."""
+    """The masks of one clip, for any thread.
+
+    Any thread may use it. Unless it `is_temporary`, it is a draft until `keep` is called.
+    """
 
     def __init__(self, path: Path, *, is_temporary: bool = False) -> None:
         self.path, self._lock, self._commits = path, threading.RLock(), is_temporary
@@ -231,7 +234,7 @@ class MaskStore:
 
     @property
     def extent(self) -> range:
-        """From the first to the last frame that has been delivered."""
+        """The frames from the first to the last that has been delivered."""
         query = "SELECT (SELECT min(frame) FROM delivered), (SELECT max(frame) FROM delivered)"
         ((first, last),) = self._run(query)
         return range(0) if first is None else range(first, last + 1)

@@ -48,7 +48,7 @@ class Pass:
 
     @property
     def frames(self) -> range:
-        """Those that it gives masks for. Its start frame's come from the forward pass."""
+        """The frames that it gives masks for. The start frame belongs to the forward pass."""
         is_forward = self.direction == FORWARD
         return range(self.start, self.last + 1) if is_forward else range(self.last, self.start)
 
@@ -76,7 +76,10 @@ class Pass:
 
 
 class Plan:
-    """`salt` names the engine and the clip, and `length` is the clip's, if that is known."""
+    """The passes that a `PromptSet` needs.
+
+    `salt` names the engine and the clip, and `length` is the clip's, if that is known.
+    """
 
     def __init__(
         self, prompts: PromptSet, is_joint: bool, salt: str = "", length: int | None = None
@@ -126,7 +129,7 @@ class Plan:
             yield ended(self.frames.stop - 1 if direction == FORWARD else self.frames.start)
 
     def passes_in(self, frames: range, direction: int | None = None) -> list[Pass]:
-        """Those that give masks for any of these frames."""
+        """The passes that give masks for any of these frames."""
         lows, highs = self._bounds.T
         numbers = np.flatnonzero((lows < frames.stop) & (highs >= frames.start))
         return [self.passes[n] for n in numbers if direction in (None, self.passes[n].direction)]

@@ -42,7 +42,7 @@ def joined(ranges: Iterable[tuple[int, int]]) -> Ranges:
 
 
 def gaps(ranges: Ranges, frames: range) -> Ranges:
-    """Those of `frames` that are in none of the ranges."""
+    """The `frames` that are in none of the ranges."""
     firsts = [frames.start, *(last + 1 for _, last in ranges)]
     lasts = [*(first - 1 for first, _ in ranges), frames.stop - 1]
     return within(list(zip(firsts, lasts, strict=True)), frames)

@@ -28,7 +28,9 @@ class Snapshot:
 
 
 class Snapshots:
-    """It keeps up to `max_files` for each object, or for all that are tracked jointly.
+    """The snapshots in one folder.
+
+    It keeps up to `max_files` for each object, or for all that are tracked jointly.
 
     The newest snapshot stays, whatever the limits. While it `is_read_only`, nothing is saved.
     """

@@ -52,7 +52,10 @@ def add_networks(
     sizes: Sequence[variants.Size],
     crops: Sequence[list[int]],
 ) -> None:
-    """`crops` gives the sides of the crops that go with each size."""
+    """Export a model's networks into a folder, and list them in its manifest.
+
+    `crops` gives the sides of the crops that go with each size.
+    """
     by_size = zip(sizes, crops, strict=True)
     plans = [networks.plan(model, size, manifest.memory, crops=own) for size, own in by_size]
     manifest.networks = [plan.network for plan in plans]

@@ -24,7 +24,10 @@ _log = logging.getLogger(__name__)
 
 
 class Run:
-    """Making one opens the clip; nothing is written before `execute`."""
+    """One run of `infer`.
+
+    Making one opens the clip; nothing is written before `execute`.
+    """
 
     _session: Session  # open during `execute`
 

@@ -23,7 +23,10 @@ _LABELS = (".json", ".txt")  # a "mask" with such an ending is read as a prompts
 
 
 class RequestPrompts:
-    """`stored` is the project that the request goes on from, or a blank one."""
+    """The prompts of a request, and the stored ones that stay beside them.
+
+    `stored` is the project that the request goes on from, or a blank one.
+    """
 
     def __init__(self, request: Request, source: Source, stored: ProjectFile) -> None:
         if request.mask and request.mask.suffix.lower() in _LABELS and not request.prompts_file:

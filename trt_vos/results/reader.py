@@ -32,7 +32,10 @@ class StoredFrame:
 
 
 class ResultReader:
-    """Any thread may use it. Whoever reads several frames must hold one of the folder's locks."""
+    """Reads the frames of one result.
+
+    Any thread may use it. Whoever reads several frames must hold one of the folder's locks.
+    """
 
     def __init__(self, folder: Path, source: Source) -> None:
         self._folder, self._source, self.metadata = folder, source, MetadataFile(folder)

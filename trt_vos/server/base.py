@@ -56,7 +56,7 @@ def new_app(title: str, engine: Engine) -> FastAPI:
 
     @app.get("/api/health")
     async def health() -> Health:
-        """It answers at once, however busy the engine is."""
+        """The server's status. It answers at once, however busy the engine is."""
         return Health("ok", __version__, engine.model, engine.backend, engine.description)
 
     return app

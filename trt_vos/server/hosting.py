@@ -52,7 +52,7 @@ class Host:
         self._socket.close()
 
     def run(self, app: ASGIApp) -> None:
-        """Until Ctrl-C or SIGTERM, which is raised again once the connections are closed."""
+        """Serve until Ctrl-C or SIGTERM, which is raised again once the connections are closed."""
         config = uvicorn.Config(
             Guard(app, self.access),
             log_level="warning",

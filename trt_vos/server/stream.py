@@ -61,7 +61,7 @@ class Stream:
             await self._socket.send_json(reply)
 
     async def _put(self, sent: _Sent) -> None:
-        """A frame takes the place of the one before it, unless that has prompts."""
+        """Queue a frame. It takes the place of the one before it, unless that has prompts."""
         async with self._changed:
             if self._inbox and not self._inbox[-1].entries:
                 self._inbox.pop()
@@ -125,7 +125,7 @@ class Stream:
             await self._socket.close(code)
 
     async def run(self) -> str:
-        """Until it ends. Returns how."""
+        """Serve the stream until it ends, and return how it did."""
         tasks = [asyncio.create_task(self._read()), asyncio.create_task(self._answer())]
         try:
             await next(asyncio.as_completed(tasks))

@@ -35,7 +35,7 @@ class AppState:
             self.project.close()
 
     def open_project(self, clip: str | None = None) -> Project:
-        """`clip` is the key of the one that the caller has in mind."""
+        """The open project. `clip` is the key of the one that the caller has in mind."""
         if (project := self.project) is None:
             raise HTTPException(409, "no clip is open")
         if clip not in (None, project.key):
@@ -43,7 +43,7 @@ class AppState:
         return project
 
     def open_upload(self, upload: Path) -> None:
-        """If it cannot be opened, the open clip stays."""
+        """Open a dropped video. If that fails, the open clip stays."""
         uploads.check_is_video(upload)
         check_frame_size(self.engine, *open_source(upload).size)
         with self._opening:
@@ -56,7 +56,7 @@ class AppState:
 
     @property
     def revision(self) -> object:
-        """It changes whenever the state does."""
+        """A value that changes whenever the state does."""
         project = self.project
         return project and (project.key, project.revision)
 

@@ -16,7 +16,10 @@ _CHUNK_BYTES = 1 << 20
 
 
 def download(path: Path) -> Response:
-    """A folder becomes a ZIP file, which is gone from the disk once it has been sent."""
+    """The response that downloads an export.
+
+    A folder becomes a ZIP file, which is gone from the disk once it has been sent.
+    """
     if path.is_file():
         return FileResponse(path, filename=path.name)
     if not path.is_dir():

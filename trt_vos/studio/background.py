@@ -51,7 +51,7 @@ class Job:
         self._on_change()
 
     def note(self, done: int = 1, frame: int | None = None) -> None:
-        """After each frame. One that was passed only to reach others has `done` 0."""
+        """Count a frame. One that was passed only to reach others has `done` 0."""
         times = self._times
         times.append(time.monotonic())
         self._seconds_each = (times[-1] - times[0]) / (len(times) - 1) if len(times) > 1 else None
@@ -103,7 +103,7 @@ class BackgroundWorker:
             self._on_change()
 
     def start(self, task: Callable[[Job], None], *, is_asked: bool) -> None:
-        """It takes the place of any job that the studio began by itself."""
+        """Start a job. It takes the place of any that the studio began by itself."""
         self.stop(lambda job: not job.is_asked)
         self.failure = None if is_asked else self.failure
         self._jobs.append(job := Job(is_asked, self._on_change))

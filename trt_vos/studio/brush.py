@@ -9,7 +9,7 @@ from trt_vos.runtime.prompts.prompt import Point
 
 
 def stroke_mask(points: Sequence[Point], radius: float, size: tuple[int, int]) -> np.ndarray:
-    """Those whose centres are within `radius` of the line, and those that its points are in."""
+    """The pixels whose centres are within `radius` of a line, and those that hold its points."""
     mask, limits = np.zeros(size, bool), size[::-1]
     for first, last in pairwise(np.array([points[0], *points], float)):
         left, top = (np.minimum(first, last) - radius).clip(0, limits).astype(int)

@@ -15,7 +15,7 @@ _log = logging.getLogger(__name__)
 
 
 class Editor:
-    """`on_masks` is called when a frame is to be shown with other masks."""
+    """Applies edits. `on_masks` is called when a frame is to be shown with other masks."""
 
     def __init__(
         self,

@@ -39,7 +39,7 @@ class _Edit(BaseModel):
 
 
 class FrameEdit(_Edit):
-    """It changes what is said of one object on one frame."""
+    """An edit of what is said of one object on one frame."""
 
     adds: ClassVar[bool] = True  # whether it builds on the masks that are shown
     frame: _Position
@@ -47,7 +47,7 @@ class FrameEdit(_Edit):
 
     @abstractmethod
     def annotation(self, prompts: PromptSet, canvas: Canvas) -> Annotation | None:
-        """All that is then said of it there."""
+        """The object's annotation on the frame after this edit."""
 
     def _check_tracked(self, prompts: PromptSet, remedy: str) -> None:
         if not prompts.is_tracked_into(self.frame, self.id):
@@ -139,7 +139,7 @@ class Clear(FrameEdit):
 
 
 class Describe(_Edit):
-    """It adds the object if that is new. What it leaves out stays, and "" takes a word back."""
+    """Names or adds an object. What it leaves out stays, and "" takes a word back."""
 
     kind: Literal["describe"]
     id: _Id

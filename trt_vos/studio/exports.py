@@ -16,7 +16,7 @@ _FOLDER = "exports"
 
 
 class Export(BaseModel):
-    """As the flags of `trt-vos export`. No `objects` means all."""
+    """An export's options, which are those of `trt-vos export`. No `objects` means all."""
 
     model_config = ConfigDict(extra="forbid")
 

@@ -28,7 +28,7 @@ class Picture:
 
 
 class FrameCache:
-    """For any thread. `on_counted` is called once `count` is exact."""
+    """The clip's decoded frames, for any thread. `on_counted` is called once `count` is exact."""
 
     def __init__(self, source: Source, on_counted: Callable[[], None]) -> None:
         self._source, self._on_counted, self.count = source, on_counted, source.likely_count()
@@ -82,7 +82,7 @@ class FrameCache:
         return is_moving or self._viewing.locked() or self._browsing.locked()
 
     def thumbnail(self, index: int, slack: int) -> bytes:
-        """It may be of a frame up to `slack` earlier, if that is quicker."""
+        """A small JPEG of a frame, or of one up to `slack` earlier if that is quicker."""
         keyframe = self._source.keyframe_before(index)
         with self._browsing:
             frame = self._browser.frame(keyframe if index - keyframe <= slack else index)

@@ -49,7 +49,7 @@ def _in_range_of(prompts: PromptSet, span: PromptSet) -> PromptSet:
 
 @contextmanager
 def opened(engine: Engine, clip: Path, out: Path, prompts: Path | None) -> Iterator[OpenResult]:
-    """`prompts` replace those of the folder, as an edit that can be undone."""
+    """The clip's result, locked. `prompts` replace its own, as an edit that can be undone."""
     if not is_on_disk(clip):
         raise InputError(
             f"{clip} is not a file or a folder; for a live stream, use `trt-vos serve`"

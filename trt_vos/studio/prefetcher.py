@@ -15,7 +15,10 @@ _POLL_SECONDS = 0.05
 
 
 class Prefetcher:
-    """It works only while `is_idle`, so that it takes no time from a click or a seek."""
+    """Decodes frames ahead, on a thread of its own.
+
+    It works only while `is_idle`, so that it takes no time from a click or a seek.
+    """
 
     def __init__(self, source: Source, pictures: FrameCache, is_idle: Callable[[], bool]) -> None:
         self._source, self._pictures, self._is_idle = source, pictures, is_idle
@@ -31,7 +34,7 @@ class Prefetcher:
             self._thread.join()
 
     def _slow_frames(self, centre: int) -> list[int]:
-        """In order from the keyframe before `centre`, and then those before that."""
+        """The nearby frames that are slow to seek to, in the order in which they decode fastest."""
         keyframe_before, reach = (
             self._source.keyframe_before,
             min(_REACH_PIXELS // self._pixels, 500),

@@ -36,7 +36,7 @@ class Shown:
 
 
 class Previews:
-    """Any thread may use it."""
+    """The drafts and stored masks of the open clip, for any thread."""
 
     def __init__(self, result: OpenResult, frames: FrameCache) -> None:
         self._session, self._frames = result.session, frames

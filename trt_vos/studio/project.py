@@ -87,7 +87,7 @@ class Project:
         return index
 
     def edit(self, edit: Edit) -> tuple[int | None, list[str]]:
-        """Returns the frame that it changed, and any warnings. It is saved when this returns."""
+        """Make and save an edit. Returns the frame that it changed, and any warnings."""
         if isinstance(edit, FrameEdit | Span):
             self.check_frame(edit.frame if isinstance(edit, FrameEdit) else edit.end or edit.start)
         warnings: list[str] = []

@@ -61,7 +61,7 @@ def _frame_routes(app_state: AppState) -> APIRouter:
 
     @routes.get("/thumbnail", response_class=Jpeg)
     def thumbnail(index: int, project: Open, slack: Annotated[int, Query(ge=0)] = 0) -> Jpeg:
-        """Of this frame, or of a keyframe up to `slack` frames before it."""
+        """A small JPEG of this frame, or of a keyframe up to `slack` frames before it."""
         return Jpeg(project.pictures.thumbnail(project.check_frame(index), slack))
 
     @routes.get("/keyframe")
@@ -108,7 +108,7 @@ def _work_routes(app_state: AppState) -> APIRouter:
         project: Open,
         idempotency_key: Annotated[str | None, Header(max_length=100)] = None,
     ) -> Edited:
-        """It is saved before the answer. An edit that is sent again with its key is made once."""
+        """Make and save an edit. One that is sent again with its key is made once."""
         async with editing:
             outcome = outcomes.get(idempotency_key or "") or await run_in_threadpool(
                 project.edit, edit

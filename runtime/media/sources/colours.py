@@ -36,7 +36,10 @@ def colour_warnings(picture: av.VideoFrame, name: str) -> Iterable[str]:
 
 
 def grey_levels(first: av.VideoFrame, others: Iterable[av.VideoFrame], name: str) -> Levels | None:
-    """For deep grey video that does not fill its scale; `others` are read only for that."""
+    """The levels of black and white to stretch a video between, or None.
+
+    For deep grey video that does not fill its scale; `others` are read only for that.
+    """
     bits = first.format.components[0].bits
     if bits <= 8 or not first.format.name.startswith("gray"):
         return None

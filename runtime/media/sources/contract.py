@@ -62,11 +62,11 @@ class Source(ABC):
 
     @abstractmethod
     def frames(self, first: int = 0, last: int | None = None) -> Frames:
-        """From frame `first` to frame `last`, or to the clip's end if that comes sooner."""
+        """The frames from `first` to `last`, or to the clip's end if that comes sooner."""
 
     @abstractmethod
     def backward(self, first: int, last: int) -> Frames:
-        """From frame `last` down to frame `first`, in bounded memory."""
+        """The frames from `last` down to `first`, in bounded memory."""
 
     def pictures(self, first: int, last: int) -> Pictures:
         """The same frames with their own depth and colours. A video's may still need turning."""
@@ -134,5 +134,5 @@ class Source(ABC):
                 raise InputError(f"{path} changed while it was being read; restore it, and resume")
 
     def close(self) -> None:
-        """Only a live source holds anything open between reads."""
+        """Release the source. Only a live one holds anything open between reads."""
         return

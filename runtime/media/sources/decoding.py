@@ -70,7 +70,7 @@ class Decoder:
         return 1 / aspect if is_turned else aspect
 
     def timestamps(self, since: int) -> tuple[list[int], list[int]]:
-        """Those of all frames and of keyframes, in order, without decoding. Empty if unreliable."""
+        """The pts of all frames and of keyframes, without decoding. Empty if they are unreliable."""
         pts_list, keys = [], []
         try:
             for packet in self.container.demux(self.stream):
@@ -85,7 +85,7 @@ class Decoder:
         return (sorted(pts_list), keys) if is_reliable else ([], [])
 
     def _packets_from(self, pts: int) -> Iterator[Any]:
-        """From the keyframe with this timestamp. Some containers seek to a place just after it."""
+        """The packets from the keyframe with this pts. Some containers seek to just after it."""
         for seconds in _SEEK_MARGINS:
             target = pts - int(seconds / (self.stream.time_base or 1))
             try:
@@ -100,7 +100,7 @@ class Decoder:
         return iter(())
 
     def pictures_from(self, pts: int) -> Iterator[av.VideoFrame]:
-        """From the keyframe with this timestamp on; none if it cannot be found."""
+        """The pictures from the keyframe with this pts on; none if it cannot be found."""
         pictures = self.pictures(self._packets_from(pts))
         return dropwhile(lambda x: x.pts is not None and x.pts < pts, pictures)
 
@@ -164,7 +164,7 @@ def open_decoder(
     gpu: int | None = None,
     reading: Reading | None = None,
 ) -> Decoder:
-    """With a `gpu`, it decodes with that one's NVDEC."""
+    """Open a video for decoding, with the NVDEC of a `gpu` if one is given."""
     try:
         nvdec = None if gpu is None else HWAccel("cuda", gpu, allow_software_fallback=False)
         container = av.open(

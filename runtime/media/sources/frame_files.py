@@ -23,7 +23,10 @@ def _images(folder: Path) -> list[Path]:
 
 
 def _in_order(paths: list[Path]) -> list[Path]:
-    """A dot is a decimal point, unless a number after one ends in 0, as a counter's soon does."""
+    """A sequence's files in the order of their numbers.
+
+    A dot is a decimal point, unless a number after one ends in 0, as a counter's soon does.
+    """
     counts = any(re.search(r"\d\.\d+0(?!\d)", x.stem) for x in paths)
     if counts or not any(re.search(r"\d\.\d", x.stem) for x in paths):
         return paths

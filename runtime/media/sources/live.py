@@ -77,7 +77,10 @@ class _Feed:
 
 
 class Live(Source):
-    """Once `stop` is set, the clip ends, even if its source has stalled."""
+    """A clip that is read once.
+
+    Once `stop` is set, the clip ends, even if its source has stalled.
+    """
 
     is_live = True
 
@@ -107,7 +110,7 @@ class Live(Source):
         self._start_feed().keep_only(kept)
 
     def frames(self, first: int = 0, last: int | None = None) -> Frames:
-        """It goes on from where it was."""
+        """The frames from `first` to `last` that have not been read yet."""
         waiting, self._first = [self._first] if self._first else [], None
         for frame in chain(waiting, self._frames):
             if first <= frame.index and (last is None or frame.index <= last):

@@ -53,7 +53,10 @@ def _by_time(source: Source, text: str) -> int | None:
 
 
 def position(source: Source, frame: str | int, what: str, *, may_exceed: bool = False) -> int:
-    """`what` names where `frame` comes from. An `int` is a position, if the clip is that long."""
+    """The position of the frame that a person means.
+
+    `what` names where `frame` comes from. An `int` is a position, if the clip is that long.
+    """
     index = None if isinstance(frame, int) else source.index_of(frame)
     if index is None and str(frame).isdecimal():
         index = _by_number(source, int(frame), is_position=isinstance(frame, int))

@@ -41,7 +41,10 @@ class Timetable:
 
 
 class Seeker:
-    """It keeps its decoder open, so that a frame soon after the last one costs little."""
+    """Reads single frames of a video by their timestamps.
+
+    It keeps its decoder open, so that a frame soon after the last one costs little.
+    """
 
     def __init__(self, timetable: Timetable, coded_size: tuple[int, int]) -> None:
         self._timetable, self._coded_size = timetable, coded_size
@@ -50,7 +53,7 @@ class Seeker:
         self._reached: int | None = None  # the timestamp of the last frame given
 
     def frame(self, index: int) -> Frame | None:
-        """None where timestamps do not lead to it."""
+        """The frame at a position, or None where timestamps do not lead to it."""
         if (key := self._timetable.key_stamp(index)) is None:
             return None
         pts, reached, self._reached = self._timetable.pts_list[index], self._reached, None

@@ -18,7 +18,10 @@ def _frame(index: int, picture: Picture, size: tuple[int, ...] | None) -> Frame:
 
 
 def frames_of(pictures: Iterable[Picture]) -> Iterator[Frame]:
-    """Each is a copy, since a camera's library may fill one array again and again."""
+    """Frames from a caller's pictures.
+
+    Each is a copy, since a camera's library may fill one array again and again.
+    """
     size = None
     for index, picture in enumerate(pictures):
         frame = _frame(index, as_frame(picture).copy(), size)

@@ -22,7 +22,7 @@ _HELD_FRAMES = 32
 
 
 def pages_in(path: Path) -> list[int]:
-    """Those of a file's pictures that are frames. A TIFF's smaller ones are thumbnails."""
+    """The numbers of a file's pictures that are frames. A TIFF's smaller ones are thumbnails."""
     if path.suffix.lower() in FFMPEG_SUFFIXES:
         return [0]
     if not is_tiff(path):

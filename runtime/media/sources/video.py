@@ -120,7 +120,7 @@ class Video(Source):
         return open_decoder(self._name, f"file:{self._name}", gpu=self._gpu, reading=self.reading)
 
     def _keyframe_before(self, index: int) -> _Keyframe | None:
-        """None stands for the start of the file."""
+        """The last known keyframe up to a frame. None stands for the start of the file."""
         place = bisect_right(self._keyframes, index, key=lambda keyframe: keyframe.index)
         return self._keyframes[place - 1] if place and self._can_seek else None
 
@@ -139,7 +139,7 @@ class Video(Source):
             self.problem = f"{self._name} is damaged or truncated; {count} frames were decoded"
 
     def _decoded_from(self, keyframe: _Keyframe | None) -> Generator[_Picture, None, bool]:
-        """To the end of the file. Returns False if seeking gave wrong frames, or NVDEC failed."""
+        """Decode to the end of the file. Returns False if seeking went wrong, or NVDEC failed."""
         decoder = self._open()
         with decoder.container:
             index, start = (keyframe.index, keyframe.time) if keyframe else (0, None)
@@ -161,7 +161,7 @@ class Video(Source):
         return True
 
     def _pictures(self, first: int) -> Generator[_Picture, None, None]:
-        """From frame `first` or an earlier one."""
+        """The pictures from frame `first`, or from an earlier one."""
         while not (yield from self._decoded_from(self._keyframe_before(first))):
             self._can_seek = False
 
@@ -191,7 +191,7 @@ class Video(Source):
         return read_ahead(self._frames(first, last))
 
     def _reversed(self, first: int, last: int) -> Frames:
-        """Frames can be decoded only forward, so they wait in a file."""
+        """The frames from `last` down to `first`. They decode only forward, so they wait in a file."""
         with SpooledTemporaryFile(_HELD_BYTES, dir=str(cache_folder("scratch"))) as spool:
             times = []
             for frame in self._frames(first, last):
@@ -227,7 +227,7 @@ class Video(Source):
         return (is_far or self._timetable.is_listed) and self._can_seek and not self._is_damaged
 
     def frame_at(self, index: int) -> Frame:
-        """It seeks. Beyond damage that no read has met yet, it may give a neighbouring frame."""
+        """One frame, by seeking. Beyond damage that no read has met yet, it may be a neighbour."""
         if index >= len(self._checksums) and self.should_seek(index):
             with closing(self.seeker()) as seeker:
                 if found := seeker.frame(index):

@@ -6,7 +6,7 @@ from trt_vos.runtime.media.sources.video import Video
 
 
 class Viewer:
-    """For one thread at a time. Several may share a source."""
+    """Reads single frames quickly, for one thread at a time. Several may share a source."""
 
     def __init__(self, source: Source) -> None:
         self._source = source

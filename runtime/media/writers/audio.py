@@ -33,7 +33,10 @@ class _Copied:
 
 
 class _Encoded:
-    """It is cut to the sample, from `start` on, and moved earlier by `shift`."""
+    """A sound track that is encoded again.
+
+    It is cut to the sample, from `start` on, and moved earlier by `shift`.
+    """
 
     def __init__(
         self, stream: Any, output: OutputContainer, codec: str, start: Fraction, shift: Fraction
@@ -59,7 +62,7 @@ class _Encoded:
             yield part
 
     def packets(self, packet: Any) -> list[Any]:
-        """None ends the sound."""
+        """The encoded packets of some sound. None ends the sound."""
         ending = [None] * (packet is None)
         sounds = [*self._decoder.decode(packet), *ending]
         resampled = (x for sound in sounds for x in self._resampler.resample(sound))

@@ -15,7 +15,7 @@ class Edges:
     feather: float = 0  # the width of the soft edge, in pixels
 
     def applied(self, matte: np.ndarray) -> np.ndarray:
-        """To opacity, uint8 [H, W]. The frame's border is no edge of an object."""
+        """An opacity, uint8 [H, W], grown and feathered. The frame's border is no object's edge."""
         if not (self.grow or self.feather) or (box := box_of(matte > 0)) is None:
             return matte
         reach = math.ceil(max(self.grow, 0) + self.feather) + 1

@@ -29,7 +29,7 @@ def layer_names(objects: Mapping[int, Identity]) -> dict[int, str]:
 def write_exr(
     path: Path, union: np.ndarray, layers: Mapping[str, np.ndarray | None], pixel_aspect: float
 ) -> None:
-    """None stands for an empty layer."""
+    """Write one EXR file of mattes. None stands for an empty layer."""
     import OpenEXR
 
     empty = np.zeros(union.shape, np.float16)

@@ -8,7 +8,7 @@ from trt_vos.runtime.masks.packed import box_of
 
 
 def _corners(loop: np.ndarray) -> np.ndarray:
-    """Without the points that repeat, or lie on a straight line."""
+    """An outline without the points that repeat, or lie on a straight line."""
     moves = (loop != np.roll(loop, 1, 0)).any(1)
     loop = loop[moves] if moves.any() else loop[:1]
     steps = np.sign(loop - np.roll(loop, 1, 0))
@@ -17,7 +17,10 @@ def _corners(loop: np.ndarray) -> np.ndarray:
 
 
 def _joined(loops: list[np.ndarray]) -> np.ndarray:
-    """Each loop hangs from the nearest point of those before it, by a line with no area."""
+    """Several loops as one polygon.
+
+    Each loop hangs from the nearest point of those before it, by a line with no area.
+    """
     polygon, *others = sorted(loops, key=len, reverse=True)
     for loop in others:
         distances, nearest = KDTree(polygon).query(loop)

@@ -32,7 +32,7 @@ class _Summary:
 
 
 def clips_in_summary(out: Path) -> list[Result]:
-    """Those of the last batch that ended in this folder."""
+    """The clips of the last batch that ended in this folder."""
     path = out / SUMMARY
     try:
         return (

@@ -26,7 +26,10 @@ def _is_meant(words: Sequence[str], *names: object) -> bool:
 
 
 class ExportJob:
-    """Making one checks the options; nothing is written before `execute`."""
+    """One export.
+
+    Making one checks the options; nothing is written before `execute`.
+    """
 
     def __init__(self, options: ExportOptions) -> None:
         self._options = options
