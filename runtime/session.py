@@ -47,7 +47,7 @@ class Storage:
     history: History
     masks: MaskStore | None = None  # None for a temporary store
     snapshots: Snapshots | None = None  # None to save none
-    salt: str = ""  # names the engine and the clip in each prompt hash
+    salt: Callable[[], str] = str  # names the engine and the clip in each prompt hash
     search: SearchOptions | None = None
 
 
@@ -74,7 +74,7 @@ class Session:
             self.source = clip if isinstance(clip, Source) else own(closing(open_source(clip)))
             if self.source.is_live and storage is None:
                 raise InputError("a session needs a clip that it can read again; use track()")
-            self.core = own(closing(Core(self.engine, self.source.size)))
+            self.core = own(closing(Core(self.engine, self.source.size, keeps_logits=True)))
             store = storage.masks if storage else None
             if storage is None or store is None:
                 folder = own(scratch_folder())
@@ -110,7 +110,8 @@ class Session:
             self._planned,
         )
         if planned is None or planned[0] is not prompts or planned[1] != length:
-            plan = Plan(prompts, self.core.is_joint, self._storage.salt, length)
+            salt = self._storage.salt() if prompts.annotations else ""  # it may read the whole clip
+            plan = Plan(prompts, self.core.is_joint, salt, length)
             self._planned = planned = prompts, length, plan
         return planned[2]
 
@@ -139,6 +140,11 @@ class Session:
     def _is_stored(self, own: Pass, index: int) -> bool:
         stretch = own.at(index)
         return self.store.has(index, dict.fromkeys(stretch.ids, stretch.hash))
+
+    def is_next(self, own: Pass, index: int) -> bool:
+        """Whether a pass has been tracked up to the frame before this one."""
+        before = index - own.direction
+        return before not in own.frames or self._is_stored(own, before)
 
     def _outdated(self, plan: Plan, index: int, direction: int) -> list[Pass]:
         return [x for x in plan.passes_on(index, direction) if not self._is_stored(x, index)]
@@ -245,9 +251,7 @@ class Session:
         index, previews = frame.index, dict[tuple[int, str], Mapping[int, ObjectMask]]()
         for direction in (BACKWARD, FORWARD):
             passes = self._outdated(plan, index, direction)
-            if is_quick:
-                before = index - direction
-                passes = [x for x in passes if before not in x.frames or self._is_stored(x, before)]
+            passes = [x for x in passes if not is_quick or self.is_next(x, index)]
             keys = {x: (index, x.at(index).hash) for x in passes}
             previews |= {x: self._previews[x] for x in keys.values() if x in self._previews}
             for batch in self.propagator.batches([x for x in passes if keys[x] not in previews]):

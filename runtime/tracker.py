@@ -32,6 +32,7 @@ class Tracker:
         self._void, self._owns_engine = void, self.engine is not engine
         self._core: Core | None = None  # made once the size of the frames is known
         self._last: Masks | None = None
+        self._is_soft = False  # whether `_last` has the logits that soft masks are made from
         self._is_closed = False
 
     def __enter__(self) -> Self:
@@ -86,6 +87,11 @@ class Tracker:
                 self._use(None)
             raise
 
+    def _softened(self) -> Masks | None:
+        if self._core and self._last and not self._is_soft:
+            self._last, self._is_soft = self._core.with_logits(self._last), True
+        return self._last
+
     def step(
         self, rgb: Picture, mask: Picture | None = None, *, prompts: Sequence[Prompt] = ()
     ) -> np.ndarray:
@@ -110,13 +116,15 @@ class Tracker:
                 raise InputError(
                     f"object {x.id} is not being tracked, so give a box or positive point"
                 )
+        if annotations:
+            self._softened()  # predicting overwrites the logits, and the frame may yet be refused
         with self._core_for(*frame.shape[:2]) as core:
             removed = [x.id for x in annotations if x.removes and x.id in core.ids]
             before = core.snapshot() if removed else None
             try:
                 for object_id in removed:
                     core.remove(object_id)
-                self._last = core.step(frame, annotations)
+                self._last, self._is_soft = core.step(frame, annotations), False
             except InputError:
                 if before:
                     core.restore(before)
@@ -143,7 +151,7 @@ class Tracker:
     def soft_masks(self) -> dict[int, np.ndarray]:
         """Each object's opacity on the last frame, uint8 [H, W]."""
         self._check_open()
-        masks = self._last
+        masks = self._softened()
         return {x: masks.soft_mask(x) for x in masks.objects} if masks else {}
 
     def save(self, path: str | os.PathLike[str], notes: Mapping[str, Any] | None = None) -> None:

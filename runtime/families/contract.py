@@ -36,6 +36,16 @@ class Prediction:
     rect: Rect  # the part of the frame that the logits cover
     confidence: np.ndarray | None = None  # the model's own, where it has one; [channels]
     is_empty: bool = False  # whether it is known to hold no pixel of any object
+    bounds: Rect | None = None  # a part of `rect` that is known to hold all of its mask
+
+    @property
+    def extent(self) -> Rect:
+        return self.bounds or self.rect
+
+    @property
+    def objects(self) -> list[tuple[int, int]]:
+        """The channel and the id of each object."""
+        return [(channel, x) for channel, x in enumerate(self.ids) if x > 0]
 
 
 class Family(Protocol):

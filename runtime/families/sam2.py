@@ -105,7 +105,7 @@ class Sam2Family:
             except StopIteration as finished:
                 track.seen = seen = self._unless_stranger(track, finished.value)
                 track.prediction.confidence = np.array([seen.confidence])
-                track.prediction.is_empty = seen.box is None
+                track.prediction.is_empty, track.prediction.bounds = seen.box is None, seen.bounds
                 has_changed |= seen.box is None and looked.box is not None
         self._queued = self._looker.look(frame, crops)
         return bool(crops) or has_changed

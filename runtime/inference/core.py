@@ -17,7 +17,7 @@ from trt_vos.errors import Damaged, InputError, NonFinite, TrtVosError
 from trt_vos.runtime.detection.detector import MIN_SCORE, Detection, Detector
 from trt_vos.runtime.detection.subjects import subjects
 from trt_vos.runtime.engine import Engine, check_takes_clicks
-from trt_vos.runtime.inference.own_masks import OwnMasks
+from trt_vos.runtime.inference.own_masks import OwnMasks, apart
 from trt_vos.runtime.inference.pipeline import Pipeline
 from trt_vos.runtime.inference.prompter import Prompter, TrackedFeatures
 from trt_vos.runtime.inference.state import Header, State
@@ -50,8 +50,9 @@ def _in_turn(
 class Core:
     """The objects' memory, for frames of one size. Use it from one thread at a time."""
 
-    def __init__(self, engine: Engine, size: tuple[int, int]) -> None:
-        self.engine, self.size = engine, size
+    def __init__(self, engine: Engine, size: tuple[int, int], keeps_logits: bool = False) -> None:
+        """Unless it `keeps_logits`, they leave the device only where objects may overlap."""
+        self.engine, self.size, self._keeps_logits = engine, size, keeps_logits
         self.pipeline = pipeline = Pipeline(engine, size)
         self._workspace, self._device = pipeline.workspace, pipeline.device
         self._family = pipeline.family
@@ -63,6 +64,7 @@ class Core:
         self._is_memorizing = False  # whether the queue holds changes to the memory
         # Of the frame at hand:
         self._tracked = Masks(size, {})
+        self._queued: OwnMasks | None = None
         self._predicted: Hashable = None  # its key, while its prediction holds
 
     def close(self) -> None:
@@ -104,10 +106,23 @@ class Core:
             return
         predictions, is_final = self._family.propagate(self._steps), False
         while not is_final:
-            queued = OwnMasks(self.pipeline, predictions)
+            shown = [x for x in predictions if not x.is_empty]
+            queued = OwnMasks(self.pipeline, [shown], self._keeps_logits)
             self._wait()
             is_final = not self._family.retry(self._steps)
-        self._tracked, self._predicted = queued.collect(), key
+        shown = [x for x in predictions if not x.is_empty]
+        if not self.is_joint and len(groups := apart(shown)) > 1:
+            queued = OwnMasks(self.pipeline, groups, with_logits=True)
+            self._wait()
+        self._tracked, self._queued, self._predicted = queued.collect(predictions), queued, key
+
+    @_in_turn
+    def with_logits(self, masks: Masks) -> Masks:
+        """The latest masks, with the logits that soft edges need. Ask before the next `predict`."""
+        logits = self._queued.logits() if self._queued else {}
+        tracked = {x: own for x, own in masks.objects.items() if not own.is_prompted}
+        soft = {x: replace(own, logits=logits.get(x)) for x, own in tracked.items()}
+        return Masks(self.size, masks.objects | soft)
 
     def _prompted(self, annotation: Annotation) -> PackedMask | None:
         """The pixels that an annotation gives its object, or None if it changes nothing."""

@@ -43,6 +43,16 @@ class Observation:
     box: Rect | None  # in the frame; None if the mask is empty
     confidence: float  # the predicted IoU
 
+    @property
+    def bounds(self) -> Rect | None:
+        """The box with one more logit's width round it, which upsampling cannot pass."""
+        if self.box is None:
+            return None
+        down, across = (
+            np.ceil(4 * np.divide(self.crop.rect.shape, self.crop.size)).astype(int).tolist()
+        )
+        return (self.box.moved(-down, -across) | self.box.moved(down, across)) & self.crop.rect
+
     @classmethod
     def of(
         cls, crop: Crop, rows: np.ndarray, columns: np.ndarray, confidence: float

@@ -13,11 +13,11 @@ from trt_vos.runtime.masks.object_mask import ObjectMask
 from trt_vos.runtime.masks.packed import EMPTY, PackedMask
 
 
-def _apart(predictions: Sequence[Prediction]) -> list[list[Prediction]]:
-    """Groups whose crops do not overlap, so that one label map holds all of a group's masks."""
+def apart(predictions: Sequence[Prediction]) -> list[list[Prediction]]:
+    """Groups of objects whose extents do not overlap, so that one label map holds them whole."""
     groups: list[list[Prediction]] = []
     for new in predictions:
-        free = (x for x in groups if not any(new.rect.overlaps(other.rect) for other in x))
+        free = (x for x in groups if not any(new.extent.overlaps(other.extent) for other in x))
         if group := next(free, None):
             group.append(new)
         else:
@@ -26,50 +26,54 @@ def _apart(predictions: Sequence[Prediction]) -> list[list[Prediction]]:
 
 
 class OwnMasks:
-    """A frame's masks, on their way from the device.
+    """A frame's masks, on their way from the device, with a label map for each group of objects.
 
     Making one queues the merges and the downloads. Call `collect` after the next wait.
     """
 
-    def __init__(self, pipeline: Pipeline, predictions: Sequence[Prediction]) -> None:
-        self._pipeline, self._predictions = pipeline, predictions
-        self._remap, merger = LabelRemap(pipeline.family.ids), pipeline.merger
-        shown, merger.labels.holds = [x for x in predictions if not x.is_empty], None
-        self._queued = []
-        for group in filter(None, [shown] if pipeline.family.is_joint else _apart(shown)):
+    def __init__(
+        self, pipeline: Pipeline, groups: Sequence[Sequence[Prediction]], with_logits: bool
+    ) -> None:
+        self._pipeline, self._remap = pipeline, LabelRemap(pipeline.family.ids)
+        self._groups, self._labels, merger = [x for x in groups if x], [], pipeline.merger
+        merger.labels.holds = None
+        for group in self._groups:
             merger.merge(group, self._remap)
-            labels = pipeline.frame.sized.device.download(merger.labels.buffer)
-            self._queued.append(
-                (group, labels, [pipeline.device.download(x.logits) for x in group])
-            )
+            self._labels.append(pipeline.frame.sized.device.download(merger.labels.buffer))
+        self._shown = [x for group in groups for x in group]
+        self._arrays = [pipeline.device.download(x.logits) for x in self._shown if with_logits]
 
-    def _logits(self, group: list[Prediction], arrays: list[np.ndarray]) -> dict[int, Logits]:
-        odds, rects = {}, {}
-        for prediction, (logits,) in zip(group, arrays, strict=True):
+    def logits(self) -> dict[int, Logits]:
+        """Each object's logits, which are read now if they were not downloaded."""
+        pipeline, odds, rects = self._pipeline, {}, {}
+        arrays, self._arrays = (
+            self._arrays or [pipeline.device.read(x.logits) for x in self._shown],
+            [],
+        )
+        for prediction, (logits,) in zip(self._shown, arrays, strict=True):
             background = logits[0] if len(prediction.ids) > 1 else 0
-            for channel, x in enumerate(prediction.ids):
-                if x > 0:
-                    odds[x], rects[x] = logits[channel] - background, prediction.rect
-        if self._pipeline.family.is_joint:
+            for channel, x in prediction.objects:
+                odds[x], rects[x] = logits[channel] - background, prediction.rect
+        if odds and pipeline.family.is_joint:
             odds = dict(zip(odds, margins(np.array([*odds.values()])), strict=True))
-        align_corners = self._pipeline.network.align_corners
-        return {x: Logits.of(odds[x], rects[x], align_corners) for x in odds}
+        return {x: Logits.of(odds[x], rects[x], pipeline.network.align_corners) for x in odds}
 
-    def collect(self) -> Masks:
-        confidence = {
-            x: float(prediction.confidence[channel])
-            for prediction in self._predictions
-            for channel, x in enumerate(prediction.ids)
-            if x > 0 and prediction.confidence is not None
+    def collect(self, predictions: Sequence[Prediction]) -> Masks:
+        """The masks of all these predictions. Those that are in no group are empty."""
+        logits, packed = self.logits() if self._arrays else {}, {}
+        for group, labels in zip(self._groups, self._labels, strict=True):
+            for rect, x in ((own.extent, x) for own in group for _, x in own.objects):
+                packed[x] = PackedMask.of(labels[rect.slices] == self._remap.of(x), *rect[:2])
+        objects = {
+            x: ObjectMask(
+                packed.get(x, EMPTY), float(own.confidence[channel]), logits=logits.get(x)
+            )
+            for own in predictions
+            for channel, x in own.objects
+            if own.confidence is not None
         }
-        objects = {x: ObjectMask(EMPTY, sure) for x, sure in confidence.items()}
-        for group, labels, arrays in self._queued:
-            for x, logits in self._logits(group, arrays).items():
-                window = labels[logits.rect.slices] == self._remap.of(x)
-                packed = PackedMask.of(window, logits.rect.top, logits.rect.left)
-                objects[x] = ObjectMask(packed, confidence[x], logits=logits)
         masks = Masks(self._pipeline.frame.size, objects)
-        if len(self._queued) == 1:  # no pixel is contested, so the device has the label map
-            masks.labels = self._remap.decoded(self._queued[0][1])
+        if len(self._labels) == 1:  # no pixel is contested, so the device has the label map
+            masks.labels = self._remap.decoded(self._labels[0])
             self._pipeline.merger.labels.holds = masks
         return masks

@@ -47,6 +47,7 @@ def sam2_on_gpu(sam2, device, monkeypatch):
     return device(sam2)[1]
 
 
+@pytest.mark.thorough
 def test_a_sound_folder_passes_with_no_input(sam2, cli):
     report = cli.json("validate", "--engine", sam2, "--device", "cpu")
     checks = {x["check"] for x in report["checks"]}
@@ -290,6 +291,7 @@ def test_the_simulation_really_rounds_after_each_node():
 
 
 @pytest.mark.parametrize("asks_for_fp32", [False, True])
+@pytest.mark.thorough
 def test_the_simulation_sums_attention_as_the_built_plan_does(asks_for_fp32, rtx, tmp_path):
     """With equal weights, a sum in fp16 stops growing long before the last of 65,536 keys."""
     inputs = {"query": Tensor([1024, 64], "float"), "memory": Tensor([65536, 64], "float")}

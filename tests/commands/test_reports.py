@@ -44,6 +44,7 @@ def test_doctor_finds_clashing_wheels_and_an_old_gpu(cli, monkeypatch):
     assert "--device cpu" in problems["GPU 0"]
 
 
+@pytest.mark.thorough
 def test_bench_reports_stages_frames_and_a_baseline(deaott, cli):
     result = cli.json("bench", "--engine", deaott, "--objects", 12, "--frames", 3, "--warmup", 2)
     assert (result["objects"], result["frames"]) == (12, 3)
@@ -54,6 +55,7 @@ def test_bench_reports_stages_frames_and_a_baseline(deaott, cli):
     assert result["baseline"]["median_ms"] > 0 and result["peak_memory_mb"] > 50
 
 
+@pytest.mark.thorough
 def test_bench_reports_the_crops(sam2, cli):
     arguments = ("--objects", 3, "--frames", 2, "--warmup", 1, "--no-baseline")
     result = cli.json("bench", "--engine", sam2, *arguments)

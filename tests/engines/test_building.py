@@ -75,6 +75,7 @@ def test_attention_and_matrix_products_sum_in_fp32(swinb, deaott, sam2_default):
         assert_sums_in_fp32(folder)
 
 
+@pytest.mark.thorough
 def test_max_side_raises_the_limit_and_from_keeps_a_folders_own(sam2, cli):
     cli("build", "--from", sam2, "--max-side", 8192, "--out", "large")
     cli("build", "--from", "large")
@@ -126,6 +127,7 @@ def test_a_second_build_changes_nothing(sam2, cli):
     assert stamps == {path: path.stat().st_mtime_ns for path in sam2.iterdir()}
 
 
+@pytest.mark.thorough
 def test_from_rebuilds_without_pytorch_and_no_plugins_leaves_them_out(deaott, tmp_path):
     # The Python of conda-forge has no os.memfd_create.
     script = "import os, sys; sys.modules['torch'] = None; vars(os).pop('memfd_create', None)"
@@ -157,6 +159,7 @@ def test_a_failed_build_leaves_the_earlier_folder(sam2, cli, monkeypatch, tmp_pa
 
 
 @pytest.mark.parametrize("has_earlier", [False, True])
+@pytest.mark.thorough
 def test_a_failed_build_keeps_the_export_for_the_next(
     has_earlier, sam2, cli, monkeypatch, tmp_path
 ):
@@ -186,6 +189,7 @@ def test_a_failed_build_keeps_the_export_for_the_next(
     assert_is_whole(out)
 
 
+@pytest.mark.thorough
 def test_turing_gets_engines_of_its_own(either_family, device, tmp_path):
     out = tmp_path / "turing"
     driver, trt = device(either_family, capability=75)
@@ -201,6 +205,7 @@ def test_turing_gets_engines_of_its_own(either_family, device, tmp_path):
         Engine(out, "tensorrt")
 
 
+@pytest.mark.thorough
 def test_the_advice_to_rebuild_for_a_second_gpu_works(deaott, device, cli, monkeypatch, tmp_path):
     def validate(folder, checkpoint, device):
         validated.append(device)
@@ -241,7 +246,7 @@ def test_a_folder_of_other_files_is_never_replaced(sam2, cli, tmp_path):
     (tmp_path / "thesis.txt").write_text("mine")
     assert "not an engine folder" in cli.refuses("build", "--from", sam2, "--out", tmp_path)
     with replacing(tmp_path / "new"):
-        assert "another build" in cli.refuses("build", "--from", sam2, "--out", "new")
+        assert "another command is writing" in cli.refuses("build", "--from", sam2, "--out", "new")
 
 
 def test_only_code_and_not_its_comments_decides_a_rebuild(tmp_path):

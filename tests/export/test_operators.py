@@ -121,6 +121,7 @@ def operators(model):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.thorough
 def test_operator_lowers_matches_and_builds(name, rtx):
     inputs = {"x": Tensor(SHAPE, "float"), "y": Tensor(SHAPE, "float")}
     definition = Definition(

@@ -173,6 +173,7 @@ def kill_a_worker_in_mid_clip(batch, out):
 
 
 @pytest.mark.parametrize("where", ["locally", "on Ray"])
+@pytest.mark.thorough
 def test_every_good_clip_is_done_once_despite_a_killed_worker(where, colours, tmp_path, request):
     out, folder = tmp_path / "out", clip_folder(tmp_path / "clips", 200)
     command = [

@@ -120,6 +120,7 @@ def test_a_preview_shows_what_would_be_found(infer, cli):
     assert "object 3, person" in cli(*infer, "--detect", "person,dog", "--preview", 10)
 
 
+@pytest.mark.thorough
 def test_ids_go_past_255(detecting, cli, monkeypatch):
     monkeypatch.setattr("trt_vos.runtime.detection.search.RETIRED_AFTER", 1)
     pairs = [(RED, GREEN), (BLUE, YELLOW)] * 66

@@ -272,6 +272,7 @@ def test_running_out_of_memory_is_said_plainly(error, infer, cli, monkeypatch):
     assert "error: out of memory;" in cli.err
 
 
+@pytest.mark.thorough
 def test_100000_clicks_are_refused(infer, cli):
     prompts = [{"id": 1, "points": [[n % 100, 5]]} for n in range(100_000)]
     Path("p.json").write_text(json.dumps({"format": 1, "prompts": prompts}))

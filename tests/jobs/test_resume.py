@@ -116,4 +116,4 @@ def test_a_full_disk_loses_nothing_and_changed_input_is_refused(job, sam2, fish,
     }.items():
         assert f"the {what} changed" in cli.refuses(*arguments, *change, "--out", "out", "--resume")
     cli(*arguments, "--out", "out", "--resume")
-    assert "resuming after 80 frames" in cli.err and result_in("out") == expected
+    assert "resuming after 87 frames" in cli.err and result_in("out") == expected

@@ -140,6 +140,7 @@ def test_a_click_that_moves_the_start_gets_a_hint(infer, cli):
     assert '"correction": true' in cli.json(*infer, "--update")["warnings"][0]
 
 
+@pytest.mark.thorough
 def test_a_late_correction_of_a_long_clip_tracks_under_a_tenth_again(colours, cli):
     scene.write_clip(Path(), 2000, 48, 64, 1)
     infer = ("infer", "clip.mp4", "--engine", colours, "--prompts", "p.json", "--no-overlay")

@@ -99,10 +99,11 @@ def test_the_id_of_a_published_model_names_that_model(sam2, cli):
     assert (result["model"], result["built"]) == ("sam2.1-tiny", False)
 
 
+@pytest.mark.thorough
 def test_another_id_brings_its_own_weights(state, cli, tmp_path, monkeypatch):
     def stop(folder, manifest, model, sizes, crops):
         weights = model.module.no_object_pointer
-        raise InputError(f"{folder.name}: {torch.equal(weights, state['no_obj_ptr'])}")
+        raise InputError(f"{folder.parent.name}: {torch.equal(weights, state['no_obj_ptr'])}")
 
     path, files = saved(tmp_path, state), ["README.md", "tuned.pt"]
     monkeypatch.setattr("huggingface_hub.list_repo_files", lambda _: files)

@@ -181,6 +181,7 @@ def test_every_size_agrees_with_transformers_at_1080p(size, builds, sam2_exact):
     assert iou(found, expected) > 0.999 and iou(found, truth[-1]) > 0.9
 
 
+@pytest.mark.thorough
 def test_the_44_objects_of_the_crowd_are_tracked(sam2, deaott, shared, cli):
     (frames,), (masks,) = ((shared / "clips/crowd" / x).iterdir() for x in ("images", "masks"))
     first = np.asarray(Image.open(next(masks.iterdir())))

@@ -19,12 +19,13 @@ from trt_vos.jobs.request import Request
 from trt_vos.model import checkpoints
 from trt_vos.runtime.media.images import write_labels
 
-QUICK = ("swinb-aotv3", "deaott")
+MAIN = ("swinb-aotv3", "deaott")
+QUICK = ("deaott",)
 THOROUGH = pytest.mark.thorough
 EXPORTED = [
     case
     if case in QUICK
-    else pytest.param(case, marks=THOROUGH if case.startswith(QUICK) else pytest.mark.slow)
+    else pytest.param(case, marks=THOROUGH if case.startswith(MAIN) else pytest.mark.slow)
     for case in references.CASES
 ]
 IN_PYTORCH = [x if x in QUICK else pytest.param(x, marks=THOROUGH) for x in references.CASES]
@@ -55,6 +56,7 @@ def test_onnx_runtime_matches(name, builds):
 
 
 @pytest.mark.parametrize("name", EXPORTED)
+@pytest.mark.thorough
 def test_simulated_fp16_matches(name, builds):
     case = references.load(name)
     folder = builds.reference(case["model"])
@@ -84,7 +86,7 @@ def test_infer_holds_all_eight_frames(name, swinb, tmp_path):
     manifest, backend = engine.manifest, engine.runner
     teacher = references.Teacher(case)
     engine = Engine(manifest, Watched(backend, teacher))
-    Run(engine, Request(str(frames), tmp_path / "out", prompts)).execute()
+    Run(engine, Request(str(frames), tmp_path / "out", prompts, forward_only=True)).execute()
     error, share = teacher.scores()
     assert error <= references.FP32[0] and share >= references.FP32[1]
     assert np.array_equal(list(masks_in(tmp_path / "out").values()), case["labels"])

@@ -55,6 +55,7 @@ def enqueue(trt, plugin, device):
 
 @pytest.mark.parametrize("op", LOCAL_OPS)
 @pytest.mark.parametrize("capability", CAPABILITIES)
+@pytest.mark.thorough
 def test_the_launch_agrees_with_the_kernel_and_gives_the_right_result(
     rtx, op, capability, monkeypatch
 ):

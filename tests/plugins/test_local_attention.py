@@ -63,6 +63,7 @@ def as_kernel(op, left, right):
         *(pytest.param(as_kernel, case, marks=pytest.mark.slow) for case in ("small", "traced")),
     ],
 )
+@pytest.mark.thorough
 def test_matches_the_traced_model(form, case, monkeypatch):
     def through(op):
         return lambda *x: torch.from_numpy(form(op, *(t.contiguous().numpy() for t in x)))
@@ -100,6 +101,7 @@ def operands(op, shape, dtype):
 @pytest.mark.parametrize("form", [in_pytorch, as_onnx_body, as_kernel])
 @settings(max_examples=10)
 @given(st.tuples(st.integers(1, 13), st.integers(1, 35), st.integers(1, 3), st.integers(1, 80)))
+@pytest.mark.thorough
 def test_any_shape_gives_what_plain_loops_give(form, op, shape):
     is_half = form is as_kernel
     left, right = operands(op, shape, np.float16 if is_half else np.float32)

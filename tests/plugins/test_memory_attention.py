@@ -76,6 +76,7 @@ def as_turing_kernel(*operands):
 @settings(max_examples=8)
 @given(st.tuples(*(st.integers(1, most) for most in (3, 21, 2, 90, 45, 75))))
 @example((1, 67, 1, 131, 19, 7))
+@pytest.mark.thorough
 def test_any_shape_gives_what_plain_loops_give(form, sizes):
     objects, queries, heads, room, width, value_width = sizes
     random, is_half = np.random.default_rng(sizes), "kernel" in form.__name__

@@ -126,6 +126,7 @@ def test_eight_streams_of_sam_2_equal_eight_serial_runs(sam2, tmp_path):
         check_eight_streams(server, Engine(sam2), jobs)
 
 
+@pytest.mark.thorough
 def test_memory_is_flat_over_200_connections(server):
     frame, resident = squares.frame((RED, 200, 150, 150), size=(480, 640)), []
     for number in range(220):
@@ -224,7 +225,7 @@ def test_bad_messages_are_explained_and_the_stream_goes_on(client):
         client.connection.send(message)
         assert complaint in client.receive()["message"]
     assert "outside" in client.step(rgb, {"id": 1, "points": [[500, 5]]})["message"]
-    assert "not tracked" in client.step(rgb, {"id": 1, "remove": True})["message"]
+    assert "not being tracked" in client.step(rgb, {"id": 1, "remove": True})["message"]
     assert client.step(rgb, ON_PERSON)["objects"][0]["area"]
     assert "128x96, not 64x96" in client.step(rgb[:, :64])["message"]
     client.connection.send(b"12")

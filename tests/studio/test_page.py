@@ -148,6 +148,7 @@ def test_with_sam_2_the_masks_are_those_of_infer(start, visit, fish, sam2, cli):
 
 
 @pytest.mark.parametrize(("turn", "density"), [(0, 1), (90, 1.5)])
+@pytest.mark.thorough
 def test_a_click_lands_on_its_pixel_at_any_zoom_of_anamorphic_video(
     turn, density, start, visit, cli
 ):

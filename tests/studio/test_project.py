@@ -307,6 +307,7 @@ def test_tracking_stops_after_the_frame_at_hand(cause, opening, colours, monkeyp
     check_equals_infer(colours)
 
 
+@pytest.mark.thorough
 def test_a_server_that_is_killed_while_tracking_goes_on_from_near_there(opening, colours):
     squares.save("street", [squares.frame((RED, 40 + n % 9, 30, 30)) for n in range(400)])
     with Server("studio", "street", "--out", "out", "--engine", colours, cwd=Path.cwd()) as server:

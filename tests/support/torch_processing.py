@@ -19,14 +19,14 @@ def crop():
     def run(inputs):
         (top, left, bottom, right), (rows, columns) = (
             inputs["rect"].tolist(),
-            inputs["places"].shape,
+            inputs["token_indices"].shape,
         )
         part, size = inputs["frame"][top:bottom, left:right], (16 * rows, 16 * columns)
         image = _resized(part, size, mode="bilinear", antialias=True).permute(0, 2, 3, 1)
         return {"image": image.reshape(1, rows, 16, columns, 16, 3)}
 
     inputs = {"frame": Tensor([*_VIDEO, 3], "uint8"), "rect": Tensor([4], "int32")}
-    inputs["places"] = Tensor(["rows", "columns"], "int32")
+    inputs["token_indices"] = Tensor(["rows", "columns"], "int32")
     return inputs, {"image": Tensor([1, "rows", 16, "columns", 16, 3], "float32")}, run
 
 

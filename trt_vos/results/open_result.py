@@ -66,16 +66,14 @@ class OpenResult:
     ) -> None:
         self.source, self.folder, self.history, self.options = source, folder, history, options
         self._video, self.record = video, earlier
-        self._fingerprints = {"video": source.fingerprint, **_engine_fingerprints(engine)}
-        salt = earlier.fingerprints["masks"] if earlier else digest(self._fingerprints)
-        self._fingerprints["masks"] = salt
+        self._engine, self._earlier_salt = engine, earlier and earlier.fingerprints["masks"]
         self._snapshots = Snapshots(folder.snapshots, options.snapshots, is_read_only=True)
         with ExitStack() as owned:
-            storage = Storage(history, salt=salt, search=options.search)
+            storage = Storage(history, salt=self._salt, search=options.search)
             if not source.is_live:
                 (folder.path / STORE).parent.mkdir(parents=True, exist_ok=True)
                 store = owned.enter_context(closing(MaskStore(folder.path / STORE)))
-                storage = Storage(history, store, self._snapshots, salt, options.search)
+                storage = Storage(history, store, self._snapshots, self._salt, options.search)
             self.session = owned.enter_context(Session(engine, source, storage=storage))
             self.close = owned.pop_all().close
         self.warnings: list[str] = []  # of the command, for its record
@@ -89,6 +87,13 @@ class OpenResult:
         self._latest: tuple[int, np.ndarray] | None = None  # a frame and its labels
         self._frames_written = self._frames_tracked = 0
         self._began, self._seconds_before = time.perf_counter(), self.session.core.stage_seconds
+
+    def _inputs(self) -> dict[str, str]:
+        return {"video": self.source.fingerprint, **_engine_fingerprints(self._engine)}
+
+    def _salt(self) -> str:
+        """The name of the clip and the engine that the result was begun with."""
+        return self._earlier_salt or digest(self._inputs())
 
     @property
     def _is_mended(self) -> bool:
@@ -199,7 +204,7 @@ class OpenResult:
             fps=round(tracked / seconds, 3),
             set_up_seconds=round(session.core.stage_seconds["set-up"], 3),
             stage_ms={x: round(1000 * stages[x] / tracked, 3) for x in stages if tracked},
-            fingerprints=self._fingerprints | checksums,
+            fingerprints=self._inputs() | {"masks": self._salt()} | checksums,
             options=self.options,
             progress=Progress(
                 extent.start, extent.stop, session.propagator.frames.length, by_frame
@@ -264,7 +269,7 @@ class OpenResult:
                 yield
                 propagator.save(session.plan_of())
                 self._files.flush()
-            except Stopped:
+            except (Stopped, PromptsChanged):
                 propagator.save(session.plan_of())
                 self._files.flush()
                 raise

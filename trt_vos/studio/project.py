@@ -114,8 +114,12 @@ class Project:
 
     def _settle(self, index: int) -> None:
         """Replace a frame's drafts with the exact masks, where tracking has come that far."""
-        prompts = self.prompts
-        if self.previews.shown(prompts, index).status != "draft":
+        prompts, session = self.prompts, self._session
+        statuses = self.previews.shown(prompts, index).statuses
+        inexact = (x for x, status in statuses.items() if status not in ("marked", "tracked"))
+        drafts = {x for x in inexact if prompts.annotation_of(index, x)}
+        passes = session.plan_of(prompts).passes_on(index)
+        if not any(x.at(index).ids & drafts and session.is_next(x, index) for x in passes):
             return
 
         def settle(job: Job) -> None:

@@ -70,7 +70,7 @@ class Decoder:
         return 1 / aspect if is_turned else aspect
 
     def timestamps(self, since: int) -> tuple[list[int], list[int]]:
-        """The pts of all frames and of keyframes, without decoding. Empty if they are unreliable."""
+        """The pts of all frames and of keyframes, without decoding. Empty if unreliable."""
         pts_list, keys = [], []
         try:
             for packet in self.container.demux(self.stream):

@@ -191,7 +191,7 @@ class Video(Source):
         return read_ahead(self._frames(first, last))
 
     def _reversed(self, first: int, last: int) -> Frames:
-        """The frames from `last` down to `first`. They decode only forward, so they wait in a file."""
+        """The frames from `last` down to `first`. They decode forward, and wait in a file."""
         with SpooledTemporaryFile(_HELD_BYTES, dir=str(cache_folder("scratch"))) as spool:
             times = []
             for frame in self._frames(first, last):

@@ -28,6 +28,7 @@ def test_infer_tracks_without_tf32_and_prints_only_json(sam2, provider, fish, cl
 
 
 @pytest.mark.parametrize("backend", ["onnxruntime", "tensorrt"])
+@pytest.mark.thorough
 def test_every_object_gets_its_own_results_as_on_the_cpu(backend, sam2, device, monkeypatch):
     """Six objects make a batch and two single calls. The last one lies on top of the first."""
     frames, truth = drawn(3, objects=5, size=(240, 427))
@@ -56,7 +57,9 @@ def test_every_object_gets_its_own_results_as_on_the_cpu(backend, sam2, device, 
         )
 
 
-@pytest.mark.parametrize("name", ["deaott", "swinb-aotv3"])
+@pytest.mark.parametrize(
+    "name", ["deaott", pytest.param("swinb-aotv3", marks=pytest.mark.thorough)]
+)
 def test_its_graphs_match_the_published_code(name, builds, request):
     folder = builds.reference(name)  # a build beside the stand-in GPU would try to validate on it
     request.getfixturevalue("provider")

@@ -36,6 +36,7 @@ def test_bf16_says_so_and_gives_nearly_the_same_masks(sam2, fish, cli):
 
 
 @pytest.mark.parametrize(("in_bf16", "chosen"), [(0.5, "openvino"), (0.95, "onnxruntime")])
+@pytest.mark.thorough
 def test_auto_times_bf16_against_int8_once(in_bf16, chosen, sam2, monkeypatch, tmp_path):
     """The times are made up, but both back ends run the stages that would be timed."""
 

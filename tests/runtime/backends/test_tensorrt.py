@@ -36,6 +36,7 @@ def eventful_clip(tracker, state):
 
 
 @pytest.mark.parametrize(("family", "is_rtx"), [("sam2", True), ("deaott", False)])
+@pytest.mark.thorough
 def test_a_whole_clip_gives_onnx_runtimes_masks_and_leaks_nothing(
     family, is_rtx, device, request, tmp_path
 ):
@@ -66,6 +67,7 @@ def test_a_steady_frame_only_replays_graphs_and_waits_once(either_family, device
     assert all(name.startswith(allowed) for name in calls)
 
 
+@pytest.mark.thorough
 def test_warming_up_makes_all_contexts_and_graphs_for_every_later_clip(either_family, device):
     driver, _ = device(either_family)
     (frames, truth), engine = drawn(2, objects=5), Engine(either_family)
@@ -79,6 +81,7 @@ def test_warming_up_makes_all_contexts_and_graphs_for_every_later_clip(either_fa
     assert not (driver.memory or driver.pinned or driver.handles)
 
 
+@pytest.mark.thorough
 def test_streams_that_take_turns_on_one_engine_get_the_masks_that_they_get_alone(
     either_family, device
 ):
@@ -110,6 +113,7 @@ def test_the_buffers_of_frame_sizes_that_are_gone_do_not_pile_up(sam2, device):
 
 
 @pytest.mark.parametrize("gpu", [0, 1])
+@pytest.mark.thorough
 def test_a_frame_from_a_side_stream_or_another_gpu_is_read_when_it_is_ready(gpu, sam2, device):
     """Like PyTorch's, this array names its stream only through DLPack."""
 
@@ -152,6 +156,7 @@ def test_a_frame_on_the_gpu_stays_there_and_is_waited_for(sam2, device):
     assert driver.calls["bytes to the device"] < rgb.size
 
 
+@pytest.mark.thorough
 def test_threads_share_the_engines(sam2, device):
     driver, _ = device(sam2)
     frames, truth = drawn(3)
@@ -180,6 +185,7 @@ def assert_tracks(engine):
         ("cuGraphInstantiate", "CUDA_ERROR_NOT_SUPPORTED"),
     ],
 )
+@pytest.mark.thorough
 def test_an_engine_that_cannot_be_captured_is_enqueued_with_the_reason(
     failing, reason, sam2, device, caplog
 ):
@@ -198,6 +204,7 @@ def test_cuda_graphs_can_be_turned_off(sam2, device, fish, cli):
     assert not driver.calls["cuStreamBeginCapture"] and "warning" not in cli.err
 
 
+@pytest.mark.thorough
 def test_compiled_kernels_are_kept_until_the_driver_changes(sam2, device):
     driver, _ = device(sam2)
     compiled = []
@@ -214,6 +221,7 @@ def test_a_cache_that_cannot_be_written_is_only_a_warning(sam2, device, tmp_path
     assert "compiled kernels cannot be kept" in caplog.text
 
 
+@pytest.mark.thorough
 def test_a_second_gpu_runs_everything(sam2, device):
     device(sam2, capability=61, others=[("Second GPU", 89)])
     engine = Engine(sam2, device="cuda:1")

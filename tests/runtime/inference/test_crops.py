@@ -191,6 +191,7 @@ def test_the_real_networks_give_the_same_masks_in_a_batch_and_alone(sam2):
             assert np.array_equal(own[labels <= 1], labels[labels <= 1])
 
 
+@pytest.mark.thorough
 def test_small_lost_objects_share_a_search_that_reaches_the_far_corner(colours):
     size, engine = (1080, 1920), Engine(colours)
     engine.runner = log = CallLog(engine.runner)
@@ -216,6 +217,7 @@ def test_clicks_on_a_small_object_in_4k_are_sharpened_on_its_crop(prompt, colour
         )
 
 
+@pytest.mark.thorough
 def test_a_track_changes_its_input_size_as_its_object_grows_and_shrinks(colours):
     sides = [*range(20, 340, 40), *range(340, 20, -20), *[20] * 50]
     frames = [squares.frame((RED, 500 - x // 2, 400 - x // 2, x), size=(800, 1000)) for x in sides]
