@@ -26,12 +26,20 @@ settings.load_profile("quick")
 _LARGE_BUILDS = {"swinb", "sam2_default", "sam2_exact"}
 
 
-@pytest.hookimpl(tryfirst=True)
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
-    """`make test` builds only one small folder of each family."""
+    """`make test` builds one small folder of each family, and each of its two workers begins with
+    one of them, so that neither waits for the other.
+    """
     for item in items:
         if _LARGE_BUILDS & {*item.fixturenames}:
             item.add_marker("thorough")
+    yield
+    for place, folder in ((0, "sam2"), (len(items) // 2, "deaott")):
+        users = [x for x in items if {"sam2", "deaott"} & {*x.fixturenames} == {folder}]
+        if users:
+            items.remove(users[0])
+            items.insert(place, users[0])
 
 
 def pytest_runtest_setup(item):

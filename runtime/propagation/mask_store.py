@@ -162,7 +162,8 @@ class MaskStore:
                     for ranges in vars(self._ranges(x, hashed)).values():
                         exclude(ranges, index)
                 shown = own.mask.packed.area > 0
-                facts = x, own.hash, *map(bool, (shown, shown and own.is_uncertain, own.jumps))
+                flags = map(bool, (shown, shown and own.is_uncertain, own.jumps))
+                facts: tuple[Any, ...] = x, own.hash, *flags
                 statement = "INSERT INTO masks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
                 self._run(statement, index, *facts, *_encoded(own.mask))
                 self._cover(index if since is None else since, index, *facts)

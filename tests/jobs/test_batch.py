@@ -124,7 +124,7 @@ def test_workers_save_their_clips_and_end_with_a_stopped_batch(number, colours, 
         assert batch.returncode == 130 and messages.endswith("run it again to go on\n")
     done = len(masks_in(out / "good 0"))
     assert read_record(out / "good 0").progress.high == done < 600
-    assert list(out.glob(f"good 0/.trt-vos/snapshots/{done - 1}-*.npz"))
+    assert list(out.glob(f"good 0/.trt-vos/snapshots/*-{done - 1}-*.npz"))
     assert not (out / "good 1").exists()
 
 
