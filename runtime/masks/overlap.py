@@ -13,6 +13,7 @@ from trt_vos.runtime.masks.labels import ids_in, label_type
 from trt_vos.runtime.masks.object_mask import ObjectMask
 
 _MOSTLY_INSIDE = 0.7  # of the smaller object's area
+_STRAYED_BELOW = 0.6  # a mask with less confidence that lies inside another has strayed onto it
 _NEARLY_EQUAL = 0.9  # IoU
 
 
@@ -33,7 +34,8 @@ def label_map(size: tuple[int, int], objects: Mapping[int, ObjectMask]) -> np.nd
         window = labels[rect.slices]
         for other in ids_in(window * won):
             larger = objects[other]
-            if own.packed.shared_area(larger.packed) < _MOSTLY_INSIDE * own.packed.area:
+            is_inside = own.packed.shared_area(larger.packed) >= _MOSTLY_INSIDE * own.packed.area
+            if not is_inside or (own.confidence < _STRAYED_BELOW and not own.is_prompted):
                 contested = won & (window == other)
                 part = Rect.around(contested)
                 in_frame = part.moved(rect.top, rect.left)

@@ -1,5 +1,7 @@
 """The rule for contested pixels, and sets of frames."""
 
+from dataclasses import replace
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -28,6 +30,7 @@ def row(*bars):
 
 def test_a_contested_pixel_goes_to_the_part_the_prompt_or_the_higher_logit():
     assert row(bar(0, 9, 9), bar(2, 5, 1)) == row(bar(0, 9), bar(2, 5, 1)) == "1122211110"
+    assert row(bar(0, 9, 9), replace(bar(2, 5, 1), confidence=0.2)) == "1111111110"
     assert row(bar(0, 7, 9), bar(5, 10, 1)) == row(bar(0, 7), bar(5, 10, 9)) == "1111111222"
     assert row(bar(0, 7, 1), bar(5, 10, 9)) == row(bar(0, 7), bar(5, 10)) == "1111122222"
 
