@@ -6,6 +6,7 @@ import logging
 import os
 import secrets
 import shutil
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -21,6 +22,7 @@ _CODE_PAGES = ("cp1252", "cp1251", "cp932", "gb18030", "cp949")
 
 # A draft folder lies beside what it replaces. It holds a lock, and the new and the old version.
 _DRAFT_FOLDER, _LOCK, _NEW, _OLD, _KEPT = ".trt-vos-draft", "lock", "new", "old", "kept.json"
+_LOCKING_SECONDS = 60
 
 
 def draft_of(path: Path) -> Path:
@@ -47,7 +49,7 @@ def _locked(work: Path, seconds: float = 0) -> Iterator[None]:
     from filelock import FileLock, Timeout  # `make gpu-check` runs without it
 
     try:
-        # The wait is for `clear_drafts`, which may have taken a folder that was just made.
+        # The wait is for `clear_drafts`, which may be at work on what a killed command left here.
         held = FileLock(work / _LOCK, timeout=seconds).acquire()
     except Timeout as error:
         name = work.name[1:].removesuffix(_DRAFT_FOLDER)
@@ -65,8 +67,12 @@ def _locked(work: Path, seconds: float = 0) -> Iterator[None]:
 def clear_drafts(parent: Path) -> None:
     """Remove the draft folders that killed commands left, and restore what they had moved."""
     for work in parent.glob(f".*{_DRAFT_FOLDER}"):
-        with suppress(Busy, OSError), _locked(work):
-            pass
+        with suppress(Busy, OSError):
+            # A new folder with no draft in it yet may be waiting for its maker to lock it.
+            is_begun = any(x.name != _LOCK for x in work.iterdir())
+            if is_begun or time.time() - work.stat().st_mtime > _LOCKING_SECONDS:
+                with _locked(work):
+                    pass
 
 
 @contextmanager
