@@ -13,13 +13,14 @@ import onnx_ir as ir
 import torch
 from torch.nn import functional
 
-from trt_vos.bench.timing import isolated, peak_memory_mb
+from trt_vos.bench.timing import peak_memory_mb
 from trt_vos.checks.functions import cpu_function
 from trt_vos.engines.manifest import Tensor
 from trt_vos.export import lowering
 from trt_vos.export.graphs import tidy
 from trt_vos.export.stages import Definition
 from trt_vos.export.tracing import trace
+from trt_vos.isolation import isolated
 from trt_vos.model.aot.layers import LocalAttention
 from trt_vos.runtime.backends.onnxruntime import session_options
 
