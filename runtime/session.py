@@ -42,7 +42,7 @@ class PromptsChanged(InputError):
 
 @dataclass(frozen=True)
 class Storage:
-    """Where one of trt-vos's own front ends keeps a session's work. It also opens the clip."""
+    """Where one of trt-vos's own front ends keeps a session's prompts, masks and snapshots."""
 
     history: History
     masks: MaskStore | None = None  # None for a temporary store

@@ -50,7 +50,7 @@ class Propagator:
         self._areas: dict[int, int] = {}  # of the held objects, on that frame
         self._unsaved: set[str] = set()
         self._unsaved_frames, self._unsaved_seconds, self._save_seconds = 0, 0.0, _SAVE_SECONDS
-        self._previewed: tuple[int, int] | None = None  # a picture's key
+        self._keyed_frame: int | None = None  # the last one, if its prediction may be cached
 
     def batches(self, passes: Sequence[Pass]) -> Iterator[Sequence[Pass]]:
         """The passes of one direction, in groups that the core can hold at one time."""
@@ -132,9 +132,8 @@ class Propagator:
     def _predicted(self, passes: Sequence[Pass], frame: Frame, is_previewed: bool) -> Masks:
         """The held passes' masks on the next frame, with its annotations."""
         annotations = in_order(x for own in passes for x in own.annotations_on(frame.index))
-        was_previewed = self._previewed is not None and self._previewed[0] == frame.index
-        key = picture_key(frame) if annotations or is_previewed or was_previewed else None
-        self._previewed = key
+        is_keyed = annotations or is_previewed or self._keyed_frame == frame.index
+        key, self._keyed_frame = (picture_key(frame), frame.index) if is_keyed else (None, None)
         for x in annotations:
             if x.removes and x.id in self._core.ids:
                 self._held = {}  # the memory is now that of no frame

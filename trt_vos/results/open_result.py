@@ -66,7 +66,7 @@ class OpenResult:
     ) -> None:
         self.source, self.folder, self.history, self.options = source, folder, history, options
         self._video, self.record = video, earlier
-        self._engine, self._earlier_salt = engine, earlier and earlier.fingerprints["masks"]
+        self._earlier_salt = earlier and earlier.fingerprints["masks"]
         self._snapshots = Snapshots(folder.snapshots, options.snapshots, is_read_only=True)
         with ExitStack() as owned:
             storage = Storage(history, salt=self._salt, search=options.search)
@@ -89,7 +89,7 @@ class OpenResult:
         self._began, self._seconds_before = time.perf_counter(), self.session.core.stage_seconds
 
     def _inputs(self) -> dict[str, str]:
-        return {"video": self.source.fingerprint, **_engine_fingerprints(self._engine)}
+        return {"video": self.source.fingerprint, **_engine_fingerprints(self.session.engine)}
 
     def _salt(self) -> str:
         """The name of the clip and the engine that the result was begun with."""
