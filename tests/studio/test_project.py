@@ -227,6 +227,18 @@ def test_a_mask_that_was_edited_by_hand_is_shown_and_exported(opening):
     assert exported["annotations"][4]["area"] == np.prod(squares.SIZE)
 
 
+def test_painting_on_the_last_written_frame_reaches_coco_json(opening, colours, cli):
+    cli("infer", "street", "--engine", colours, "--out", "out", "--point", "58,45", "--coco")
+    work = opening()
+    work.do("absent", frame=10, id=1)
+    work.tracked()
+    write_labels(Path("out/masks/00011.png"), np.ones(squares.SIZE, np.uint8))
+    work.do("describe", id=1, name="Ann")
+    work.tracked()
+    annotations = json.loads(Path("out/coco.json").read_text())["annotations"]
+    assert annotations[-1]["area"] == np.prod(squares.SIZE)
+
+
 def test_a_kill_between_the_two_saves_loses_no_edit_or_history(opening):
     work = opening()
     work.do("click", frame=0, id=1, **PERSON)

@@ -253,6 +253,7 @@ class OpenResult:
             self._note("running")
 
         self._on_frame, self._written, self._frames_tracked = on_frame, [], 0
+        self._latest = None  # someone may have painted on that frame's file since
         self._began, self._seconds_before = time.perf_counter(), session.core.stage_seconds
         with files_lock(self.folder.path), self._writer() as self._files:
             self.keep()
