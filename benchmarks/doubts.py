@@ -12,8 +12,8 @@ from tracked_clips import TrackedClip, iou, tracked_clips
 
 from trt_vos.commands.printing import print_table
 from trt_vos.results.record import read_record
+from trt_vos.runtime.inference.shots import CutFinder
 from trt_vos.runtime.masks.labels import ids_in
-from trt_vos.runtime.propagation.shots import CutFinder
 
 BAD_BELOW = 0.7
 

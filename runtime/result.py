@@ -20,6 +20,7 @@ class ObjectResult:
         self.id, self._masks = object_id, masks
         self._packed = masks.objects[object_id].packed
         self.confidence = masks.objects[object_id].confidence
+        self.is_unsure = masks.objects[object_id].is_unsure  # absent after a cut, but it may show
         self.class_name = masks.classes.get(object_id)  # where the detector found it
 
     def __repr__(self) -> str:

@@ -10,12 +10,15 @@ from typing import Any, Self
 import numpy as np
 
 from trt_vos.errors import InputError, TrtVosError, explaining_damage
+from trt_vos.runtime.detection.detector import MIN_SCORE
+from trt_vos.runtime.detection.finding import Findings
+from trt_vos.runtime.detection.search import EVERY, SearchState, search_options
 from trt_vos.runtime.engine import EngineOrFolder, as_engine
 from trt_vos.runtime.inference.core import Core, blank_state, check_fits
 from trt_vos.runtime.inference.state import read_state, write_state
 from trt_vos.runtime.masks.frame_masks import Masks
 from trt_vos.runtime.masks.labels import GpuFrame, Picture, as_any_frame, as_frame
-from trt_vos.runtime.prompts.prompt import Annotations, Prompt, annotations_of
+from trt_vos.runtime.prompts.prompt import Annotations, Prompt, annotations_of, in_order
 
 _log = logging.getLogger(__name__)
 
@@ -25,10 +28,22 @@ class Tracker:
 
     `engine` is an engine folder, or an `Engine` that other trackers may share. In masks, 255 alone
     is object 1 and beside other ids it is void; with `void=False` it is an id like any other.
+    `detect` names classes, whose objects it finds by itself.
     """
 
-    def __init__(self, engine: EngineOrFolder, backend: str = "auto", *, void: bool = True) -> None:
+    def __init__(
+        self,
+        engine: EngineOrFolder,
+        backend: str = "auto",
+        *,
+        void: bool = True,
+        detect: str | Sequence[str] | None = None,
+        detect_every: int = EVERY,
+        detect_score: float = MIN_SCORE,
+    ) -> None:
         self.engine = as_engine(engine, backend)
+        self._options = search_options(self.engine.manifest, detect, detect_every, detect_score)
+        self._search = SearchState()
         self._void, self._owns_engine = void, self.engine is not engine
         self._core: Core | None = None  # made once the size of the frames is known
         self._last: Masks | None = None
@@ -61,6 +76,17 @@ class Tracker:
     def confidence(self) -> dict[int, float]:
         """How sure the model was of each object's last mask, from 0 to 1; 1 if it was prompted."""
         return {x: own.confidence for x, own in self._last.objects.items()} if self._last else {}
+
+    @property
+    def classes(self) -> dict[int, str]:
+        """The class of each tracked object that the detector found."""
+        tracked = self.objects
+        return {x.id: x.class_name for x in self._search.found if x.id in tracked}
+
+    @property
+    def unsure(self) -> list[int]:
+        """The objects that are absent since a cut, though something on the last frame is alike."""
+        return [x for x, own in self._last.objects.items() if own.is_unsure] if self._last else []
 
     def _check_open(self) -> None:
         if self._is_closed:
@@ -109,6 +135,23 @@ class Tracker:
             _log.warning("%s", warning)
         return masks.labels.copy()
 
+    def _step(self, core: Core, frame: np.ndarray | GpuFrame, annotations: Annotations) -> Masks:
+        if self._options is None:
+            return core.step(frame, annotations)
+        core.predict(frame, key := object())
+        masks = core.preview(annotations)
+        masks.check_distinct()
+        named = self._search.searched, core.picture(), key
+        findings = Findings(core, self._options, self._search, named, masks, masks.objects)
+        for x in findings.annotations.values():
+            if x.removes and x.id in core.ids:
+                core.remove(x.id)
+        core.predict(frame, key)
+        masks = core.preview(in_order([*annotations, *findings.annotations.values()]))
+        core.commit(masks)
+        self._search = findings.state
+        return Masks(masks.size, masks.objects, masks.new, self.classes)
+
     def advance(self, frame: np.ndarray | GpuFrame, annotations: Annotations) -> Masks:
         """`step` for the server, whose input is checked already and may also remove objects."""
         for x in annotations:
@@ -124,7 +167,7 @@ class Tracker:
             try:
                 for object_id in removed:
                     core.remove(object_id)
-                self._last, self._is_soft = core.step(frame, annotations), False
+                self._last, self._is_soft = self._step(core, frame, annotations), False
             except InputError:
                 if before:
                     core.restore(before)
@@ -159,6 +202,7 @@ class Tracker:
         self._check_open()
         state = self._core.snapshot() if self._core else blank_state(self.engine)
         state.header.notes = dict(notes or {})
+        state.header.search = self._search if self._options else None
         write_state(Path(path), state, durable=True)
 
     def load(self, path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -177,4 +221,5 @@ class Tracker:
                     core.close()
                     raise
         self._use(core)
+        self._search = state.header.search or SearchState()
         return state.header.notes

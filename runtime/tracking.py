@@ -5,8 +5,10 @@ from collections.abc import Generator, Mapping, Sequence
 from contextlib import ExitStack, closing
 
 from trt_vos.errors import InputError, naming_frame
-from trt_vos.runtime.detection.search import EVERY, SearchOptions, known_classes
+from trt_vos.runtime.detection.detector import MIN_SCORE
+from trt_vos.runtime.detection.search import EVERY, SearchOptions, search_options
 from trt_vos.runtime.engine import Engine, EngineOrFolder, as_engine
+from trt_vos.runtime.loop import Loop, Storage
 from trt_vos.runtime.masks.labels import Picture
 from trt_vos.runtime.media.sources.contract import Source
 from trt_vos.runtime.media.sources.live import Live
@@ -17,7 +19,6 @@ from trt_vos.runtime.prompts.prompt import Annotations, Prompt, annotations_of
 from trt_vos.runtime.prompts.prompt_set import PromptSet
 from trt_vos.runtime.propagation.plan import NO_END
 from trt_vos.runtime.result import FrameResult
-from trt_vos.runtime.session import Session, Storage
 
 _log = logging.getLogger(__name__)
 
@@ -25,16 +26,14 @@ _log = logging.getLogger(__name__)
 def _results(
     engine: Engine, source: Source, prompts: PromptSet, search: SearchOptions | None
 ) -> Generator[FrameResult, None, None]:
-    last, detector = -1, engine.manifest.detector
-    classes = detector.classes if search and detector else ()
-    storage = Storage(History(prompts), search=search)
-    with closing(source), Session(engine, source, storage=storage) as session:
-        for plan, frame in session.walk(range(NO_END)):
-            masks, last = session.masks(plan, frame.index), frame.index
-            session.store.forget_outside(range(last + 1, NO_END))
+    last, storage = -1, Storage(History(prompts), search=search)
+    with closing(source), Loop(engine, source, storage) as loop:
+        for plan, frame in loop.walk(range(NO_END)):
+            masks, last = loop.masks(plan, frame.index), frame.index
+            loop.store.forget_outside(range(last + 1, NO_END))
             with naming_frame(frame.name):
                 masks.check_distinct()
-            result = FrameResult(frame, masks, classes)
+            result = FrameResult(frame, masks, loop.known_classes)
             for warning in result.warnings:
                 _log.warning("frame %s: %s", frame.name, warning)
             yield result
@@ -76,21 +75,16 @@ def track(
     void: bool = True,
     detect: str | Sequence[str] | None = None,
     detect_every: int = EVERY,
+    detect_score: float = MIN_SCORE,
 ) -> Generator[FrameResult, None, None]:
     """Every frame's masks, in the order of the frames. Leave the loop to cancel.
 
     `mask`, which is a label map or a mask file, and a list of `prompts` are on `frame`; a mapping
     gives prompts by frame. With `latest`, a live source drops frames that tracking is too slow for.
-    `detect` names classes, whose objects are looked for from frame 0 on, every so many frames.
+    `detect` names classes, whose objects are found, and tracked from where they enter.
     """
     loaded = as_engine(engine, backend)
-    if not isinstance(detect_every, int) or detect_every < 1:
-        raise InputError(f"detect_every must be a number of frames from 1, not {detect_every!r}")
-    search = (
-        None
-        if detect is None
-        else SearchOptions(known_classes(loaded.manifest, detect), detect_every)
-    )
+    search = search_options(loaded.manifest, detect, detect_every, detect_score)
     with ExitStack() as owned:
         source = owned.enter_context(closing(open_source(video, loaded.gpu)))
         annotations = _annotations(source, frame, mask, prompts, void)

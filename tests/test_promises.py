@@ -23,7 +23,10 @@ FLAGS = {
     "infer": "engine video mask point negative-point box prompts frame start end out overwrite "
     f"resume update preview latest polygon mask-per-object {TRACKING}",
     "batch": f"engine out split workers ray overwrite update {TRACKING}",
-    "export": "to out objects classes grow feather soft blur fps video accept-changed overwrite",
+    "export": "to out objects classes grow feather soft blur fps video accept-changed overwrite "
+    "style",
+    "blur": "engine out result detect detect-score style blur grow feather overwrite "
+    "backend device",
     "studio": "engine video out prompts no-browser max-upload host port allow-host backend device",
     "serve": "engine host port allow-host max-streams idle-seconds backend device",
     "validate": "engine video mask frames checkpoint device no-cuda-graphs",
@@ -38,15 +41,16 @@ PARAMETERS = {
     "Engine": "folder backend device threads cuda_graphs",
     "Engine.warm_up": "self",
     "Prompt": "id points negative_points box absent",
-    "track": "video engine mask prompts frame backend forward_only latest void detect detect_every",
-    "Session": "engine clip backend forward_only void",
+    "track": "video engine mask prompts frame backend forward_only latest void detect detect_every "
+    "detect_score",
+    "Session": "engine clip backend forward_only void detect detect_every detect_score",
     "Session.mark": "self frame prompts mask correction",
     "Session.remove": "self frame object_id",
     "Session.clear": "self frame object_id",
     "Session.result": "self frame",
     "Session.frame": "self frame",
     "Session.propagate": "self start end changed_only",
-    "Tracker": "engine backend void",
+    "Tracker": "engine backend void detect detect_every detect_score",
     "Tracker.step": "self rgb mask prompts",
     "Tracker.remove": "self object_id",
     "Tracker.find_objects": "self rgb max_objects",

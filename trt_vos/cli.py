@@ -19,6 +19,7 @@ from trt_vos.progress import logging_to_stderr
 _COMMANDS = {
     "build": ("export a model and build its engines", "build"),
     "infer": ("track objects through a video", None),
+    "blur": ("find everyone in a video, and write a copy with them blurred", None),
     "studio": ("mark, track, correct and export in a browser", "server"),
     "serve": ("track live streams that arrive over WebSocket", "server"),
     "batch": ("track many clips, on every GPU or on a Ray cluster", "ray"),

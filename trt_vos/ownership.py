@@ -6,6 +6,7 @@ file appears. A file that was edited since is no longer ours.
 
 import filecmp
 import json
+import mmap
 import shutil
 import threading
 import zlib
@@ -65,12 +66,24 @@ class OwnedFiles:
         """The names of all recorded files, whether or not they are still there."""
         return list(self._known)
 
+    def _is_noted(self, name: str, checksum: int) -> bool:
+        """Whether the record has a line, also one that was added since it was read."""
+        if checksum in self._known.get(name, ()):
+            return True
+        if not (self.record.exists() and self.record.stat().st_size):
+            return False
+        with (
+            self.record.open("rb") as file,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as lines,
+        ):
+            return lines.rfind(_line(name, checksum).encode()) >= 0
+
     def owns(self, name: str) -> bool:
         path = self.folder / name
-        if name not in self._known or path.is_symlink() or not path.is_file():
+        if path.is_symlink() or not path.is_file():
             return False
-        is_emptied = not path.stat().st_size  # as a power cut can leave it
-        return is_emptied or _checksum(path) in self._known[name]
+        is_emptied = name in self._known and not path.stat().st_size  # as a power cut can leave it
+        return is_emptied or self._is_noted(name, _checksum(path))
 
     def check_free(self, name: str) -> None:
         """Raise if writing this file would destroy someone else's."""

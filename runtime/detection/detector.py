@@ -8,6 +8,7 @@ import numpy as np
 
 from trt_vos.engines.manifest import Network
 from trt_vos.runtime.inference.workspace import Workspace
+from trt_vos.runtime.masks.packed import Box
 from trt_vos.runtime.prompts.prompt import Corners
 
 MIN_SCORE = 0.9
@@ -19,6 +20,12 @@ class Detection:
     class_name: str
     score: float
     box: Corners
+
+    @property
+    def pixels(self) -> Box:
+        """The whole pixels that the box touches."""
+        left, top, right, bottom = self.box
+        return int(left), int(top), math.ceil(right), math.ceil(bottom)
 
 
 class Detector:

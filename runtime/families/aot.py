@@ -1,6 +1,6 @@
 """AOT's memory: groups of ten objects, each with the previous frame and a bank."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -97,6 +97,7 @@ class AotFamily:
         given = {"labels": parts.labels.buffer} | _slots(parts.workspace, parts.network)
         self._shrink = parts.frame.sized.call(parts.network.stages["shrink"], given)
         self._groups: list[_Group] = []
+        self._waiting: Collection[int] = ()  # of the frame at hand
 
     @staticmethod
     def warm_up(workspace: Workspace, network: Network, memory: Memory, batch: int) -> None:
@@ -131,7 +132,8 @@ class AotFamily:
     def ids(self) -> list[int]:
         return [object_id for group in self._groups for object_id in group.objects.values()]
 
-    def propagate(self, frame: int) -> list[Prediction]:
+    def propagate(self, frame: int, waiting: Collection[int]) -> list[Prediction]:
+        self._waiting = waiting
         if self._active:
             self._encoder.run()
         return [group.propagate(Rect.whole(self._parts.frame.size)) for group in self._active]
@@ -144,7 +146,9 @@ class AotFamily:
         if labels.holds is not masks:
             self._parts.frame.sized.device.upload(labels.buffer, codes.encoded(masks.labels))
         labels.holds = None
-        for group in self._active:
+        unseen = {x for x in self._waiting if not masks.objects[x].packed.area}
+        # Where only some of a group's objects are unseen, the frame is background to them.
+        for group in (x for x in self._active if not unseen.issuperset(x.objects.values())):
             slot_of = np.zeros(256, np.int32)
             slot_of[[codes.of(x) for x in group.objects.values()]] = list(group.objects)
             self._shrink.upload(slot_of=slot_of)

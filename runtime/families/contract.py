@@ -1,6 +1,6 @@
 """What a model family brings to the tracker: its memory policy. It knows no back end."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -37,6 +37,9 @@ class Prediction:
     confidence: np.ndarray | None = None  # the model's own, where it has one; [channels]
     is_empty: bool = False  # whether it is known to hold no pixel of any object
     bounds: Rect | None = None  # a part of `rect` that is known to hold all of its mask
+    object_score: float | None = None  # SAM 2's logit for whether its object shows at all
+    is_return: bool = False  # whether its object has come back or jumped, and so may be a stranger
+    is_glimpse: bool = False  # whether much of its object is out of the picture
 
     @property
     def extent(self) -> Rect:
@@ -72,8 +75,12 @@ class Family(Protocol):
     @property
     def ids(self) -> list[int]: ...
 
-    def propagate(self, frame: int) -> Sequence[Prediction]:
-        """Queue the prediction of every object. `retry` may yet change them."""
+    def propagate(self, frame: int, waiting: Collection[int]) -> Sequence[Prediction]:
+        """Queue the prediction of every object. `retry` may yet change them.
+
+        The `waiting` objects were last seen in another shot. Unless such an object is given pixels,
+        this frame must stay out of its memory.
+        """
 
     def retry(self, frame: int) -> bool:
         """Look at the finished predictions, and queue again any that cannot be trusted.

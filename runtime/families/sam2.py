@@ -1,7 +1,6 @@
 """SAM 2's memory policy: each object is tracked by itself, from banks of its own."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -11,8 +10,7 @@ from trt_vos.runtime.backends.contract import Buffer
 from trt_vos.runtime.families.contract import Parts, Prediction
 from trt_vos.runtime.families.sam2_looks import Looker, PendingObservation
 from trt_vos.runtime.families.sam2_track import Track
-from trt_vos.runtime.inference.appearance import Appearance, histogram
-from trt_vos.runtime.inference.crops import Crop, Looks, Observation
+from trt_vos.runtime.inference.crops import Crop, Looks
 from trt_vos.runtime.inference.encoder import CropEncoder
 from trt_vos.runtime.inference.grid import Rect
 from trt_vos.runtime.inference.prompter import TrackedFeatures
@@ -20,10 +18,9 @@ from trt_vos.runtime.inference.sam2_stages import Sam2Stages
 from trt_vos.runtime.inference.state import ObjectMemory
 from trt_vos.runtime.inference.workspace import Workspace
 from trt_vos.runtime.masks.frame_masks import Masks
-from trt_vos.runtime.masks.logits import coverage, upsample
+from trt_vos.runtime.masks.logits import coverage
 
 _ABSENT = np.array(-1024.0)  # the model's logit for an object that does not show
-_COLOURS_EVERY = 8  # frames from one note of an object's colours to the next
 
 
 def _network_mask(mask: np.ndarray, crop: Crop) -> np.ndarray:
@@ -43,6 +40,7 @@ class Sam2Family:
         self._tracks: dict[int, Track] = {}
         self._spare: list[Track] = []
         # Of the frame at hand:
+        self._waiting: Collection[int] = ()
         self._looks: dict[Track, Looks] = {}
         self._queued: dict[Track, PendingObservation] = {}
         self._prediction_name = object()
@@ -77,24 +75,16 @@ class Sam2Family:
             self._tracks[object_id], track.prediction.ids = track, [object_id]
         return self._tracks[object_id]
 
-    def propagate(self, frame: int) -> list[Prediction]:
-        tracks, self._prediction_name = self._tracks.values(), object()
-        self._looks = {track: self._cropper.looks(track.last_box, frame) for track in tracks}
-        self._queued = self._looker.look(frame, {x: next(self._looks[x]) for x in tracks})
-        return [track.prediction for track in tracks]
-
-    def _unless_stranger(self, track: Track, seen: Observation) -> Observation:
-        """The last look, without its box if what returns there has other colours."""
-        if not (seen.box and track.last_box and track.last_box.is_return(seen.box)):
-            return seen
-        assert track.appearance is not None
-        rect, logits = seen.crop.rect, self._parts.device.read(track.prediction.logits)[0, 0]
-        mask = upsample(logits, rect.shape, part=seen.box.relative_to(rect)) > 0
-        colours = histogram(self._parts.frame.window(seen.box), mask)
-        return seen if track.appearance.matches(colours) else replace(seen, box=None)
-
-    def _colours(self, mask: np.ndarray, box: Rect) -> list[int]:
-        return histogram(self._parts.frame.window(box), mask[box.slices])
+    def propagate(self, frame: int, waiting: Collection[int]) -> list[Prediction]:
+        self._waiting, self._prediction_name, cropper = waiting, object(), self._cropper
+        self._looks = {
+            track: (cropper.looks_after_cut if x in waiting else cropper.looks)(
+                track.last_box, frame
+            )
+            for x, track in self._tracks.items()
+        }
+        self._queued = self._looker.look(frame, {x: next(own) for x, own in self._looks.items()})
+        return [track.prediction for track in self._looks]
 
     def retry(self, frame: int) -> bool:
         crops, has_changed = {}, False
@@ -103,22 +93,18 @@ class Sam2Family:
             try:
                 crops[track] = self._looks[track].send(looked)
             except StopIteration as finished:
-                track.seen = seen = self._unless_stranger(track, finished.value)
-                track.prediction.confidence = np.array([seen.confidence])
-                track.prediction.is_empty, track.prediction.bounds = seen.box is None, seen.bounds
-                has_changed |= seen.box is None and looked.box is not None
+                track.settle(finished.value)
+                has_changed |= track.prediction.is_empty and looked.box is not None
         self._queued = self._looker.look(frame, crops)
         return bool(crops) or has_changed
 
     def memorize(self, frame: int, masks: Masks) -> None:
         for object_id, track in self._tracks.items():
-            if masks.objects[object_id].is_prompted:
-                continue
-            track.store(frame)
-            last, known = track.last_box, track.appearance
-            if last and known and not (last.lost or last.is_glimpse or frame % _COLOURS_EVERY):
-                recent = self._colours(masks.mask(object_id), last.box)
-                track.appearance = replace(known, recent=recent)
+            own = masks.objects[object_id]
+            if object_id in self._waiting and not own.packed.area:
+                track.miss()
+            elif not own.is_prompted:
+                track.store(frame, own.packed.area > 0, is_new_shot=object_id in self._waiting)
 
     def _prompt(self, frame: int, track: Track, mask: np.ndarray) -> None:
         box = Rect.around(mask)
@@ -128,8 +114,6 @@ class Sam2Family:
         call.upload(mask=_network_mask(mask, crop))
         call.run()
         track.store_prompted(frame, call["memory"], call["pointer"], crop.size, box)
-        if track.last_box:
-            track.appearance = Appearance(colours := self._colours(mask, box), colours)
 
     def _prompt_absent(self, frame: int, track: Track) -> None:
         """Remember the last look as the model does one in which it finds no object."""
@@ -148,7 +132,7 @@ class Sam2Family:
         for object_id in masks.prompted:
             if (own := masks.mask(object_id)).any():
                 self._prompt(frame, self._track(object_id), own)
-            elif object_id in self._tracks:
+            elif object_id in self._tracks and object_id not in self._waiting:
                 self._prompt_absent(frame, self._tracks[object_id])
 
     def recalled(

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -30,7 +31,8 @@ def _nearest_indices(frame: Remembered, token_indices: np.ndarray) -> np.ndarray
 
 def _seen(crop: Crop, results: Mapping[str, np.ndarray], number: int) -> Observation:
     rows, columns = (results[name][number].ravel() for name in ("row_areas", "column_areas"))
-    return Observation.of(crop, rows, columns, float(results["scores"][number, 1]))
+    object_score, confidence = results["scores"][number].tolist()
+    return replace(Observation.of(crop, rows, columns, confidence), object_score=object_score)
 
 
 class Looker:

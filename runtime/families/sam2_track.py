@@ -8,7 +8,6 @@ import numpy as np
 from trt_vos.errors import Damaged
 from trt_vos.runtime.backends.contract import Buffer
 from trt_vos.runtime.families.contract import Parts, Prediction
-from trt_vos.runtime.inference.appearance import Appearance
 from trt_vos.runtime.inference.bank import Bank, Entry
 from trt_vos.runtime.inference.crops import LastBox, Observation
 from trt_vos.runtime.inference.grid import Grid, Rect, grid_of
@@ -50,7 +49,6 @@ class Track:
         pointers = {"pointer": device.allocate((stages.pointers, width), dtype)}
         self.pointers = Bank(device, pointers, prompted, stages.pointers - prompted)
         self.last_box: LastBox | None = None  # None on whole frames
-        self.appearance: Appearance | None = None  # likewise
         # Of the latest look, which joins the banks only when its frame is committed:
         self.logits = device.allocate((16 * stages.max_tokens,), np.dtype(np.float32))
         self.pointer, self.memory = device.allocate((1, width), dtype), device.allocate(slot, dtype)
@@ -97,15 +95,30 @@ class Track:
         keys = memory.viewed((math.prod(grid), memory.shape[-1]))
         self.frames.store(entry, {"memory": keys}, slot)
 
-    def store(self, frame: int) -> None:
-        """Remember the latest look."""
+    def settle(self, seen: Observation) -> None:
+        """Make the frame's last look the object's prediction."""
+        self.seen, last, prediction = seen, self.last_box, self.prediction
+        prediction.confidence = np.array([seen.confidence])
+        prediction.object_score = seen.object_score
+        prediction.is_empty, prediction.bounds = seen.box is None, seen.bounds
+        prediction.is_return = bool(last and seen.box and last.is_return(seen.box))
+        prediction.is_glimpse = bool(last and last.followed_by(seen).is_glimpse)
+
+    def miss(self) -> None:
+        """Count a frame on which the object does not show, and remember nothing of it."""
+        self.last_box = self.last_box and self.last_box.missed()
+
+    def store(self, frame: int, shows: bool, *, is_new_shot: bool) -> None:
+        """Remember the latest look, in which the object `shows` or not."""
         assert self.seen is not None
         was_glimpse = self.last_box is not None and self.last_box.is_glimpse
         if self.last_box:
-            self.last_box = self.last_box.followed_by(self.seen)
             # The memory keeps the last frames on which the object showed, to recognise it by.
-            if self.last_box.lost:
+            if not (shows and self.seen.box):
+                self.miss()
                 return
+            before = LastBox.first(self.seen.box) if is_new_shot else self.last_box
+            self.last_box = before.followed_by(self.seen)
         # The previous frame is always in memory, but stays there only if it falls on the gap and
         # shows most of the object. A memory of slivers would match strangers, and miss the object.
         latest = _latest(self.frames)
@@ -132,32 +145,26 @@ class Track:
         self._forget_recent()
         # It must not take the place of the only frame that shows the object.
         self._store(Entry(frame, self._keeps_several_prompts), memory, size)
-        self.last_box = self.last_box and self.last_box.missed()
+        self.miss()
 
     def clear(self) -> None:
         self.frames.clear()
         self.pointers.clear()
-        self.last_box = self.appearance = self.seen = None
+        self.last_box = self.seen = None
 
     def describe(self, object_id: int) -> ObjectMemory:
         return ObjectMemory(
-            object_id,
-            self.frames.describe(),
-            self.pointers.describe(),
-            self.last_box,
-            self.appearance,
+            object_id, self.frames.describe(), self.pointers.describe(), self.last_box
         )
 
     def restore(self, state: ObjectMemory, frames: int) -> None:
         self.frames.restore(state.frames, frames)
         self.pointers.restore(state.pointers, frames)
         self.last_box = state.last_seen if self._has_crops else None
-        self.appearance = state.appearance if self._has_crops else None
         rects = [entry.covers for entry in self.frames.entries]
         if self._has_crops:
             is_sound = all(x in [[0, 0, *grid] for grid in self._grids] for x in rects)
             is_sound &= self.last_box is not None and self.last_box.fits(self._frame_size)
-            is_sound &= self.appearance is not None and self.appearance.is_sound
         else:
             is_sound = all(len(x) == 4 and Rect(*x).is_within(self._grids[0]) for x in rects if x)
         if not is_sound:

@@ -3,38 +3,55 @@
 SAM 2 can be sure of a stranger: once a walker has left the picture, it takes a shadow for him.
 """
 
+import base64
+import re
 from dataclasses import dataclass
 
 import numpy as np
 
-_LEVELS = 6  # of each channel
+Colours = str  # the square roots of a histogram's shares, as bytes in Base64
+_LEVELS = 12  # of each channel
+_LEVEL_OF = np.sqrt(np.arange(256) / 256) * (_LEVELS - 1)  # finer in the dark
 _MAX_SAMPLES = 4096
-# The Bhattacharyya coefficient of one object's histograms is seldom under 0.6, even when most of it
-# is hidden. That of unlike things is about 0.3.
-_MIN_LIKENESS = 0.45
+_MAX_PROMPTS = 4
 
 
-def histogram(rgb: np.ndarray, mask: np.ndarray) -> list[int]:
-    """How many of a mask's pixels have each colour. A large mask is sampled."""
+def colours_of(rgb: np.ndarray, mask: np.ndarray) -> Colours:
+    """The colours of a mask's pixels, of which there must be some. A large mask is sampled."""
     step = max(1, int((mask.size / _MAX_SAMPLES) ** 0.5))
     step = step if mask[::step, ::step].any() else 1
-    levels = rgb[::step, ::step][mask[::step, ::step]].astype(int) * _LEVELS // 256
-    counts: list[int] = np.bincount(levels @ (_LEVELS**2, _LEVELS, 1), None, _LEVELS**3).tolist()
-    return counts
+    levels = _LEVEL_OF[rgb[::step, ::step][mask[::step, ::step]]]
+    # A pixel is shared among the nearest levels, so a flat colour cannot jump to another bin.
+    red, green, blue = (1 - np.abs(levels.T[..., None] - np.arange(_LEVELS))).clip(0).astype("f4")
+    shares = (red[:, :, None] * green[:, None]).reshape(len(red), -1).T @ blue / len(red)
+    return base64.b64encode(np.rint(255 * np.sqrt(shares)).astype(np.uint8).tobytes()).decode()
+
+
+def likeness(first: Colours, second: Colours) -> float:
+    """The Bhattacharyya coefficient, from 0 to 1."""
+    one, other = (np.frombuffer(base64.b64decode(x), np.uint8) / 255 for x in (first, second))
+    return float(one @ other)
 
 
 @dataclass(frozen=True)
 class Appearance:
-    """The histogram of the last prompt, and a recent one, since the light may have changed."""
+    """The colours of the latest prompts, and recent ones, since the light may have changed."""
 
-    prompted: list[int]
-    recent: list[int]
+    prompted: tuple[Colours, ...]
+    recent: Colours
+    stranger: Colours | None = None  # of something that the user has said is not the object
+
+    @classmethod
+    def prompted_with(cls, colours: Colours, earlier: "Appearance | None" = None) -> "Appearance":
+        return cls((*(earlier.prompted if earlier else ()), colours)[-_MAX_PROMPTS:], colours)
 
     @property
     def is_sound(self) -> bool:
-        return all(len(x) == _LEVELS**3 and min(x) >= 0 for x in (self.prompted, self.recent))
+        every = (*self.prompted, self.recent, self.stranger or self.recent)
+        return all(re.fullmatch(f"[A-Za-z0-9+/]{{{_LEVELS**3 * 4 // 3}}}", x) for x in every)
 
-    def matches(self, colours: list[int]) -> bool:
-        known, other = np.array([self.prompted, self.recent], float), np.array(colours, float)
-        likeness = np.sqrt(known * other).sum(1) / np.sqrt(known.sum(1) * other.sum()).clip(1)
-        return bool(likeness.max() >= _MIN_LIKENESS)
+    def likeness(self, colours: Colours) -> float:
+        return max(likeness(x, colours) for x in (*self.prompted, self.recent))
+
+    def is_stranger(self, colours: Colours) -> bool:
+        return bool(self.stranger and likeness(self.stranger, colours) > self.likeness(colours))

@@ -17,9 +17,11 @@ from trt_vos.errors import Damaged, InputError, NonFinite, TrtVosError
 from trt_vos.runtime.detection.detector import MIN_SCORE, Detection, Detector
 from trt_vos.runtime.detection.subjects import subjects
 from trt_vos.runtime.engine import Engine, check_takes_clicks
+from trt_vos.runtime.inference.grid import Rect
 from trt_vos.runtime.inference.own_masks import OwnMasks, apart
 from trt_vos.runtime.inference.pipeline import Pipeline
 from trt_vos.runtime.inference.prompter import Prompter, TrackedFeatures
+from trt_vos.runtime.inference.recognition import Recogniser
 from trt_vos.runtime.inference.state import Header, State
 from trt_vos.runtime.masks.frame_masks import Masks
 from trt_vos.runtime.masks.labels import MAX_ID, MAX_OBJECTS, GpuFrame
@@ -55,7 +57,7 @@ class Core:
         self.engine, self.size, self._keeps_logits = engine, size, keeps_logits
         self.pipeline = pipeline = Pipeline(engine, size)
         self._workspace, self._device = pipeline.workspace, pipeline.device
-        self._family = pipeline.family
+        self._family, self._recogniser = pipeline.family, Recogniser(pipeline.frame)
         self._detector: Detector | None = None
         self._selections: dict[int, tuple[object, PackedMask]] = {}
         self._steps = 0
@@ -104,7 +106,8 @@ class Core:
         self._take(rgb, key)
         if self._predicted is not None:
             return
-        predictions, is_final = self._family.propagate(self._steps), False
+        self._recogniser.begin()
+        predictions, is_final = self._family.propagate(self._steps, self._recogniser.waiting), False
         while not is_final:
             shown = [x for x in predictions if not x.is_empty]
             queued = OwnMasks(self.pipeline, [shown], self._keeps_logits)
@@ -114,13 +117,20 @@ class Core:
         if not self.is_joint and len(groups := apart(shown)) > 1:
             queued = OwnMasks(self.pipeline, groups, with_logits=True)
             self._wait()
-        self._tracked, self._queued, self._predicted = queued.collect(predictions), queued, key
+        self._tracked = self._recogniser.checked(queued.collect(predictions), predictions)
+        self._queued, self._predicted = queued, key
+
+    @_in_turn
+    def picture(self) -> np.ndarray:
+        """The frame at hand on the host, uint8 [H, W, 3]."""
+        return self.pipeline.frame.window(Rect.whole(self.size))
 
     @_in_turn
     def with_logits(self, masks: Masks) -> Masks:
         """The latest masks, with the logits that soft edges need. Ask before the next `predict`."""
         logits = self._queued.logits() if self._queued else {}
-        tracked = {x: own for x, own in masks.objects.items() if not own.is_prompted}
+        shown = {x: own for x, own in masks.objects.items() if own.packed.area}
+        tracked = {x: own for x, own in shown.items() if not own.is_prompted}
         soft = {x: replace(own, logits=logits.get(x)) for x, own in tracked.items()}
         return Masks(self.size, masks.objects | soft)
 
@@ -207,6 +217,7 @@ class Core:
         self._predicted = None
         # A tracked frame joins the memory while the caller is busy with its masks.
         with self._changing_memory():
+            self._recogniser.commit(masks, self._steps)
             (self._family.prompt if masks.prompted else self._family.memorize)(self._steps, masks)
         if masks.prompted:
             self._wait()
@@ -224,6 +235,7 @@ class Core:
     def remove(self, object_id: int) -> None:
         """Stop tracking an object. Any that were tracked jointly with it must be predicted anew."""
         self._family.remove(object_id)
+        self._recogniser.remove(object_id)
         others = {x: own for x, own in self._tracked.objects.items() if x != object_id}
         self._tracked = Masks(self.size, others)
         self._predicted = None if self.is_joint else self._predicted
@@ -266,7 +278,8 @@ class Core:
         """All that is remembered, or that of `only` one object that is tracked by itself."""
         self._wait()
         header = blank_state(self.engine, self._steps).header
-        header = replace(header, size=self.size, memory=self._family.describe(only))
+        memory, known = self._family.describe(only), self._recogniser.describe(only)
+        header = replace(header, size=self.size, memory=memory, known=known)
         buffers = self._family.tensors(only)
         return State(header, {name: self._device.read(x) for name, x in buffers.items()})
 
@@ -282,11 +295,13 @@ class Core:
                     self._workspace.finish()
                 for object_id in self.ids:
                     self._family.remove(object_id)
+                    self._recogniser.remove(object_id)
             self._steps, self._predicted = header.frame, None
             if header.memory:
                 self._family.restore(header.memory, header.frame)
             if len(set(self.ids)) < len(self.ids) or not all(0 < x <= MAX_ID for x in self.ids):
                 raise Damaged("its objects' ids are wrong")
+            self._recogniser.restore(header.known, self.ids)
             for name, buffer in self._family.tensors(only).items():
                 tensor = state.tensors.get(name)
                 if tensor is None or tensor.shape != buffer.shape:

@@ -42,6 +42,7 @@ class Observation:
     crop: Crop
     box: Rect | None  # in the frame; None if the mask is empty
     confidence: float  # the predicted IoU
+    object_score: float | None = None
 
     @property
     def bounds(self) -> Rect | None:
@@ -254,4 +255,18 @@ class Cropper:
         # A stranger that is taken for a lost object would replace it in memory.
         if is_searched and seen.confidence < _FOUND_AGAIN * (last_box.confidence or 1):
             return replace(seen, box=None)
+        return seen
+
+    def looks_after_cut(self, last_box: LastBox | None, frame: int) -> Looks:
+        """The looks for an object in a new shot, where it may have any place and any size."""
+        if last_box is None:
+            return (yield self.whole)
+        for crop in dict.fromkeys([self._usual(self._frame), *self._search(last_box, frame)]):
+            if (seen := (yield crop)).box:
+                break
+        for _ in range(_MAX_CLOSER_LOOKS):
+            closer = seen.box and self._closer(LastBox.first(seen.box), seen, is_wide=True)
+            if closer is None:
+                break
+            seen = yield closer
         return seen

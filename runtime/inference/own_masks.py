@@ -64,6 +64,7 @@ class OwnMasks:
         for group, labels in zip(self._groups, self._labels, strict=True):
             for rect, x in ((own.extent, x) for own in group for _, x in own.objects):
                 packed[x] = PackedMask.of(labels[rect.slices] == self._remap.of(x), *rect[:2])
+        logits = {x: own for x, own in logits.items() if packed[x].area}
         objects = {
             x: ObjectMask(
                 packed.get(x, EMPTY), float(own.confidence[channel]), logits=logits.get(x)

@@ -12,6 +12,7 @@ import numpy as np
 
 from trt_vos.engines.manifest import Memory
 from trt_vos.errors import Damaged, InputError
+from trt_vos.runtime.detection.search import SearchState
 from trt_vos.runtime.inference.appearance import Appearance
 from trt_vos.runtime.inference.bank import Described
 from trt_vos.runtime.inference.crops import LastBox
@@ -32,9 +33,7 @@ class ObjectMemory:
     id: int
     frames: Described
     pointers: Described
-    # Both are None where whole frames are tracked.
-    last_seen: LastBox | None = None
-    appearance: Appearance | None = None
+    last_seen: LastBox | None = None  # None where whole frames are tracked
 
 
 @dataclass
@@ -46,6 +45,16 @@ class GroupMemory:
     bank: Described
 
 
+@dataclass(frozen=True)
+class Known:
+    """What an object is recognised by, in any family."""
+
+    id: int
+    appearance: Appearance | None = None
+    shot: str | None = None  # the thumbnail of the last frame on which it was not waiting
+    is_waiting: bool = False  # whether it has yet to be recognised after a cut
+
+
 @dataclass
 class Header:
     model: str
@@ -55,6 +64,8 @@ class Header:
     memory: list[ObjectMemory] | list[GroupMemory]
     notes: dict[str, Any] = field(default_factory=dict)
     memory_settings: Memory | None = None
+    known: list[Known] = field(default_factory=list)
+    search: SearchState | None = None  # of a `Tracker` that detects
     format: int = FORMAT
 
 

@@ -1,7 +1,7 @@
 """The masks of all objects on one frame. Each is whole, so two may overlap."""
 
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -9,6 +9,9 @@ from trt_vos.errors import InputError
 from trt_vos.runtime.masks.labels import areas
 from trt_vos.runtime.masks.object_mask import ABSENT, ObjectMask
 from trt_vos.runtime.masks.overlap import duplicates, label_map
+from trt_vos.runtime.masks.packed import Box
+
+Boxes = Mapping[int, Sequence[Box]]  # the detector's, by the object that they belong to
 
 
 def _nearly_equal(pair: tuple[int, int]) -> str:
@@ -30,9 +33,10 @@ class Masks:
         objects: Mapping[int, ObjectMask],
         new: Collection[int] = (),
         classes: Mapping[int, str] | None = None,
+        boxes: Boxes | None = None,
     ) -> None:
         self.size, self.objects = size, dict(sorted(objects.items()))
-        self.new, self.classes = new, classes or {}
+        self.new, self.classes, self.boxes = new, classes or {}, boxes or {}
 
     @functools.cached_property
     def labels(self) -> np.ndarray:

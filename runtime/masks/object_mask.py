@@ -14,6 +14,8 @@ class ObjectMask:
     confidence: float = 1.0  # NaN for a mask that was read from a file with no scores
     is_prompted: bool = False
     logits: Logits | None = None  # None where the mask was prompted, read from a file, or lost
+    is_unrecognised: bool = False  # it is absent, because it has not been recognised since a cut
+    is_unsure: bool = False  # it is unrecognised, but something on the frame is much like it
 
     def opacity(self, size: tuple[int, int]) -> np.ndarray:
         """uint8 [H, W], which is at least 128 exactly inside the mask."""

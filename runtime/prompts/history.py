@@ -3,6 +3,7 @@
 import threading
 from dataclasses import dataclass, replace
 
+from trt_vos.runtime.detection.search import SearchState
 from trt_vos.runtime.prompts.prompt import Annotation
 from trt_vos.runtime.prompts.prompt_set import ObjectInfo, PromptSet
 
@@ -40,8 +41,7 @@ class History:
         self.undoing: list[Change] = []
         self.redoing: list[Change] = []
         self.revision = 0  # counts the edits that change masks
-        self.searched = 0  # the frames before this one have been searched for objects
-        self.next_id = 1  # no object that is found from now on gets a lower one
+        self.search = SearchState()
         self.lock = threading.RLock()
 
     def _edit(self, prompts: PromptSet, undoing: list[Change], redoing: list[Change]) -> None:
@@ -69,4 +69,3 @@ class History:
         """Add prompts that trt-vos made itself. They are no edit, so no undo takes them back."""
         with self.lock:
             self.prompts = found.followed_by(self.prompts)
-            self.next_id = max([self.next_id, *(x + 1 for x in found.first_frames)])

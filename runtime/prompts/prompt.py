@@ -44,16 +44,22 @@ class Annotation:
     absent: bool = False
     removes: bool = False  # the object's memory is dropped first
     corrects: bool = False  # it applies only where the object is tracked, and never starts it
-    score: float | None = None  # the detector's, if that found the object here
+    score: float | None = None  # the detector's, if a search made this annotation; 1 for a removal
+    since: int | None = None  # the frame back to which an object that was found here is tracked
 
     @property
     def has_clicks(self) -> bool:
         return bool(self.points or self.negative_points or self.box)
 
     @property
+    def locates(self) -> bool:
+        """Whether it says where the object is."""
+        return bool(self.points or self.box or self.mask)
+
+    @property
     def starts(self) -> bool:
         """Whether tracking can begin from it."""
-        return bool(self.points or self.box or self.mask) and not self.corrects
+        return self.locates and not self.corrects
 
     @functools.cached_property
     def checksum(self) -> str:
@@ -69,12 +75,12 @@ class Annotation:
         """
         if later.removes:
             return later
-        is_located = later.points or later.box or later.mask
-        corrects = not self.starts and (later.corrects or (self.corrects and not is_located))
+        corrects = not self.starts and (later.corrects or (self.corrects and not later.locates))
         later = replace(later, removes=self.removes, corrects=corrects)
         if later.absent or self.absent:
             return later
-        later = replace(later, score=later.score or self.score)
+        found = later if later.score else self
+        later = replace(later, score=found.score, since=found.since)
         if later.mask:
             return later
         points, negative = {*self.points, *later.points}, {*self.negative_points}
@@ -181,6 +187,7 @@ def _joined(parts: list[Annotation], size: tuple[int, ...]) -> Annotation:
         removes=any(x.removes for x in parts),
         corrects=any(x.corrects for x in parts),
         score=next((x.score for x in parts if x.score), None),
+        since=next((x.since for x in parts if x.since is not None), None),
     )
 
 

@@ -42,6 +42,7 @@ class PromptEntry(BaseModel):
     absent: bool = False
     correction: bool = False  # it mends the object where it is tracked, and never starts it
     found: Annotated[float, Field(gt=0, le=1)] | None = None  # the detector's score
+    since: Annotated[int, Field(ge=0)] | None = None  # the frame back to which that is tracked
 
     @property
     def has_clicks(self) -> bool:
@@ -76,7 +77,9 @@ class PromptEntry(BaseModel):
         if self.has_clicks or self.absent:
             prompt = Prompt(self.id, self.points, self.negative_points, self.box, self.absent)
             parts.append(checked(prompt, size))
-        return [replace(x, corrects=self.correction, score=self.found) for x in parts]
+        return [
+            replace(x, corrects=self.correction, score=self.found, since=self.since) for x in parts
+        ]
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:

@@ -1,7 +1,7 @@
 """All that has been said of a clip: its objects, their annotations, and the frames to track."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from trt_vos.runtime.prompts.prompt import Annotation, Annotations, in_order
@@ -56,7 +56,11 @@ class PromptSet:
     @functools.cached_property
     def checksum(self) -> str:
         """A digest of all that the masks depend on."""
-        said = [(n, x.checksum) for n in sorted(self.annotations) for x in self.annotations[n]]
+        said = [
+            (n, x.checksum, *[x.since] * (x.since is not None))
+            for n in sorted(self.annotations)
+            for x in self.annotations[n]
+        ]
         return digest([said, self.start, self.end, self.forward_only])
 
     @property
@@ -81,19 +85,33 @@ class PromptSet:
         first = self.annotation_of(self.first_frames.get(object_id, -1), object_id)
         return first is not None and first.score is not None
 
-    def is_tracked_backward(self, object_id: int) -> bool:
-        return not (self.forward_only or self.is_found(object_id))
+    def backward_spans(self, object_id: int) -> list[range]:
+        """The frames through which an object is tracked backward, each from the frame after it.
+
+        A marked object goes back to the start of the range. A found one goes back to where it
+        entered, from each frame on which it was found or found again.
+        """
+        own = {} if self.forward_only else self.by_object.get(object_id, {})
+        sinces = {n: x.since for n, x in own.items() if x.starts and x.since is not None}
+        if own and object_id in self.first_frames and not self.is_found(object_id):
+            sinces[self.first_frames[object_id]] = self.start
+        spans = (range(max(since, self.start), index) for index, since in sinces.items())
+        return [x for x in spans if x]
+
+    def _is_tracked_back_into(self, index: int, object_id: int) -> bool:
+        own = self.by_object.get(object_id, {}).items()
+        removals = [n for n, x in own if x.removes and x.score is None]
+        return any(
+            index in span and not any(index <= n < span.stop for n in removals)
+            for span in self.backward_spans(object_id)
+        )
 
     def is_tracked_into(self, index: int, object_id: int) -> bool:
         """Whether tracking brings an object to a frame from the next or the one before."""
-        if (first := self.first_frames.get(object_id)) is None:
-            return False
-        own = self.by_object[object_id].items()
-        if index < first:
-            is_removed = any(x.removes for frame, x in own if index <= frame < first)
-            return self.is_tracked_backward(object_id) and not is_removed
+        own = self.by_object.get(object_id, {}).items()
         started = max((n for n, x in own if x.starts and n < index), default=index)
-        return started < index and not any(x.removes for n, x in own if started < n <= index)
+        is_running = started < index and not any(x.removes for n, x in own if started < n <= index)
+        return is_running or self._is_tracked_back_into(index, object_id)
 
     def changed(self, changes: Changes) -> "PromptSet":
         annotations = dict(self.annotations)
@@ -109,9 +127,9 @@ class PromptSet:
         By default it `corrects` the object if that is tracked backward into the frame. Otherwise
         the frame would become the object's first.
         """
-        object_id, first = annotation.id, self.first_frames.get(annotation.id, 0)
+        object_id = annotation.id
         if corrects is None:
-            corrects = index < first and self.is_tracked_into(index, object_id)
+            corrects = self._is_tracked_back_into(index, object_id)
         earlier, later = (
             self.annotation_of(index, object_id),
             replace(annotation, corrects=corrects),
@@ -137,10 +155,22 @@ class PromptSet:
         others = {x: info for x, info in self.objects.items() if x != object_id}
         return replace(self.changed(gone), objects=others)
 
-    def within(self, length: int | None) -> "PromptSet":
-        """These prompts without those outside the range, or beyond a clip of this length."""
+    def _overruled(self) -> Iterator[tuple[int, int]]:
+        """The frame and id of each of a search's prompts that follow a removal by the user."""
+        for object_id, own in self.by_object.items():
+            is_removed = False
+            for index, x in own.items():
+                if x.score is None and index > self.first_frames.get(object_id, index):
+                    is_removed = (is_removed or x.removes) and not x.starts
+                elif is_removed:
+                    yield index, object_id
+
+    def acting(self, length: int | None) -> "PromptSet":
+        """These prompts without those that are overruled, or outside the range or such a clip."""
         frames = (n for n in self.annotations if self.covers(n) and (length is None or n < length))
-        return replace(self, annotations={index: self.annotations[index] for index in frames})
+        inside = replace(self, annotations={index: self.annotations[index] for index in frames})
+        overruled = dict.fromkeys(inside._overruled())
+        return inside.changed(overruled) if overruled else inside
 
 
 @dataclass(frozen=True)

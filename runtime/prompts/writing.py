@@ -31,9 +31,10 @@ def _entries(prompts: PromptSet, size: tuple[int, int]) -> Iterator[dict[str, An
             clicks = {"points": x.points, "negative_points": x.negative_points, "box": x.box}
             rest = {"rle": x.mask and _run_lengths(x.mask, size), "absent": x.absent}
             if x.removes:
-                yield where | {"remove": True} | how
+                yield where | {"remove": True} | how | _filled({"found": x.score})
             if said := _filled(clicks | rest):
-                yield where | said | how | _filled({"found": x.score})
+                since = {} if x.since is None else {"since": x.since}
+                yield where | said | how | _filled({"found": x.score}) | since
 
 
 def prompts_text(prompts: PromptSet, size: tuple[int, int]) -> str:

@@ -1,5 +1,7 @@
 """Reads a clip's frames by position, and keeps decoding on while they come in order."""
 
+from collections import deque
+
 from trt_vos.errors import InputError
 from trt_vos.runtime.media.sources.contract import Frame, Frames, Source
 from trt_vos.runtime.propagation.plan import FORWARD, NO_END
@@ -16,17 +18,22 @@ class FrameReader:
         self.length: int | None = None  # of the clip, once its end has been met
         self._frames: Frames | None = None
         self._next: tuple[int, int, range] | None = None  # the read that `_frames` would serve
-        self._latest: Frame | None = None
+        self._latest: deque[Frame] = deque(maxlen=2)  # a search looks one frame ahead
 
     def close(self) -> None:
-        frames, self._frames, self._next, self._latest = self._frames, None, None, None
+        frames, self._frames, self._next = self._frames, None, None
+        self._latest.clear()
         if frames:
             frames.close()
 
+    def has(self, index: int) -> bool:
+        """Whether a frame is at hand, so that `get` decodes nothing."""
+        return any(x.index == index for x in self._latest)
+
     def get(self, index: int, direction: int, within: range) -> Frame:
         """The frame at a position. A live source that has dropped it gives a later one."""
-        if self._latest and self._latest.index == index:
-            return self._latest
+        if self.has(index):
+            return next(x for x in self._latest if x.index == index)
         source = self._source
         if self._frames is None or self._next != (index, direction, within):
             self.close()
@@ -41,10 +48,12 @@ class FrameReader:
         if frame is None or frame.index < index:
             self.length = frame.index + 1 if frame else index
             raise PastTheEnd(index)
-        self._next, self._latest = (frame.index + direction, direction, within), frame
+        self._next = frame.index + direction, direction, within
+        self._latest.append(frame)
         return frame
 
     def take(self, index: int, direction: int, within: range) -> Frame:
         """Like `get`, for a caller that may draw on the picture."""
-        frame, self._latest = self.get(index, direction, within), None
+        frame = self.get(index, direction, within)
+        self._latest = deque((x for x in self._latest if x is not frame), maxlen=2)
         return frame

@@ -17,20 +17,32 @@ import numpy as np
 
 from trt_vos.errors import InputError
 from trt_vos.runtime.inference.grid import Rect
+from trt_vos.runtime.masks.frame_masks import Boxes
 from trt_vos.runtime.masks.logits import Logits
 from trt_vos.runtime.masks.object_mask import ObjectMask
 from trt_vos.runtime.masks.packed import PackedMask
 from trt_vos.runtime.propagation.plan import Hashes, Plan
-from trt_vos.runtime.propagation.ranges import Ranges, exclude, gaps, holds, include, joined, within
+from trt_vos.runtime.propagation.ranges import (
+    Ranges,
+    exclude,
+    gaps,
+    holds,
+    include,
+    joined,
+    outside,
+    within,
+)
 
 FORMAT = 1
 UNKNOWN_HASHES = {0: "unknown"}  # no object has this id
 _VERSIONS = 3  # of each object's mask on a frame, so that an undo needs no tracking
 # With an exclusive lock, the log needs no shared memory, which network drives lack.
 _SETTINGS = "PRAGMA locking_mode=EXCLUSIVE; PRAGMA journal_mode=WAL; PRAGMA synchronous={};"
+_KEY_AND_FLAGS = "frame, object, hash, shown, uncertain, jumps, unrecognised"
 _SCHEMA = f"""BEGIN;
-CREATE TABLE masks (frame, object, hash, shown, uncertain, jumps, facts, bits, logits);
-CREATE INDEX by_frame ON masks (frame, object, hash, shown, uncertain, jumps);
+CREATE TABLE masks ({_KEY_AND_FLAGS}, facts, bits, logits);
+CREATE INDEX by_frame ON masks ({_KEY_AND_FLAGS});
+CREATE TABLE boxes (frame INTEGER PRIMARY KEY, boxes);
 CREATE TABLE delivered (frame INTEGER PRIMARY KEY, hashes);
 PRAGMA user_version={FORMAT}; COMMIT;"""
 
@@ -52,25 +64,28 @@ class Coverage:
     shown: Ranges = field(default_factory=list)
     uncertain: Ranges = field(default_factory=list)
     jumps: Ranges = field(default_factory=list)
+    unrecognised: Ranges = field(default_factory=list)
 
 
 def _encoded(own: ObjectMask) -> tuple[str, bytes, bytes | None]:
     packed, logits = own.packed, own.logits
     confidence = None if math.isnan(own.confidence) else own.confidence
     grid = logits and (logits.levels.shape, logits.rect, logits.align_corners)
-    facts = packed.box, packed.area, packed.checksum, confidence, own.is_prompted, grid
+    kinds = own.is_prompted, own.is_unrecognised, own.is_unsure
+    facts = packed.box, packed.area, packed.checksum, confidence, grid, kinds
     levels = zlib.compress(logits.levels.tobytes(), 1) if logits else None
     return json.dumps(facts), packed.packed, levels
 
 
 def _decoded(facts: str, bits: bytes, levels: bytes) -> ObjectMask:
-    box, area, checksum, confidence, is_prompted, grid = json.loads(facts)
+    box, area, checksum, confidence, grid, (is_prompted, *recognition) = json.loads(facts)
     logits = None
     if grid:
         values = np.frombuffer(zlib.decompress(levels), np.uint8).reshape(grid[0])
         logits = Logits(values, Rect(*grid[1]), grid[2])
     packed = PackedMask(tuple(box), area, checksum, bits)
-    return ObjectMask(packed, math.nan if confidence is None else confidence, is_prompted, logits)
+    confidence = math.nan if confidence is None else confidence
+    return ObjectMask(packed, confidence, is_prompted, logits, *recognition)
 
 
 class MaskStore:
@@ -82,6 +97,7 @@ class MaskStore:
     def __init__(self, path: Path, *, is_temporary: bool = False) -> None:
         self.path, self._lock, self._commits = path, threading.RLock(), is_temporary
         self._coverage: dict[int, dict[str, Coverage]] = defaultdict(dict)  # by id and hash
+        self.revision = 0  # rises when `unrecognised` changes, which a plan depends on
         with self._using():
             self._database = database = sqlite3.connect(path, check_same_thread=False)
             database.executescript(_SETTINGS.format("OFF" if is_temporary else "NORMAL"))
@@ -137,12 +153,16 @@ class MaskStore:
 
     def _read_coverage(self) -> None:
         self._coverage.clear()
-        query = "SELECT frame, frame, object, hash, shown, uncertain, jumps FROM masks"
-        for row in self._database.execute(query):
+        for row in self._database.execute(f"SELECT frame, {_KEY_AND_FLAGS} FROM masks"):
             self._cover(*row)
+        self.revision += 1
 
     def _ranges(self, object_id: int, hashed: str) -> Coverage:
         return self._coverage.get(object_id, {}).get(hashed) or Coverage()
+
+    def unrecognised(self, object_id: int, hashed: str) -> Ranges:
+        with self._lock:
+            return list(self._ranges(object_id, hashed).unrecognised)
 
     def has(self, index: int, hashes: Hashes) -> bool:
         with self._lock:
@@ -159,14 +179,17 @@ class MaskStore:
                 query = "SELECT rowid, hash FROM masks WHERE frame=? AND object=? ORDER BY rowid"
                 for row, hashed in self._run(query, index, x)[: 1 - _VERSIONS]:
                     self._run("DELETE FROM masks WHERE rowid=?", row)
+                    self.revision += holds(self._ranges(x, hashed).unrecognised, index)
                     for ranges in vars(self._ranges(x, hashed)).values():
                         exclude(ranges, index)
-                shown = own.mask.packed.area > 0
-                flags = map(bool, (shown, shown and own.is_uncertain, own.jumps))
+                mask, shown = own.mask, own.mask.packed.area > 0
+                is_uncertain = own.is_uncertain if shown else mask.is_unsure
+                flags = map(bool, (shown, is_uncertain, own.jumps, mask.is_unrecognised))
                 facts: tuple[Any, ...] = x, own.hash, *flags
-                statement = "INSERT INTO masks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+                statement = "INSERT INTO masks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
                 self._run(statement, index, *facts, *_encoded(own.mask))
                 self._cover(index if since is None else since, index, *facts)
+                self.revision += mask.is_unrecognised
             self._commit()
             return bool(new)
 
@@ -180,6 +203,15 @@ class MaskStore:
         }
         return {x: _decoded(*row) for x, row in rows.items()}
 
+    def put_boxes(self, index: int, boxes: Boxes) -> None:
+        self._run("REPLACE INTO boxes VALUES (?, ?)", index, json.dumps([*boxes.items()]))
+        self._commit()
+
+    def boxes(self, index: int) -> Boxes:
+        """What the detector saw of each object, if it looked at the frame."""
+        rows = self._run("SELECT boxes FROM boxes WHERE frame=?", index)
+        return {x: list(map(tuple, own)) for x, own in json.loads(rows[0][0])} if rows else {}
+
     def keep_only(self, frames: range) -> None:
         """Delete the masks of all other frames."""
         with self._using():
@@ -188,7 +220,7 @@ class MaskStore:
 
     def forget_outside(self, frames: range) -> None:
         """Free the room of all other frames' masks. They still count as tracked."""
-        for table in ("masks", "delivered"):
+        for table in ("masks", "boxes", "delivered"):
             self._run(f"DELETE FROM {table} WHERE frame<? OR frame>=?", frames.start, frames.stop)
         self._commit()
 
@@ -196,11 +228,15 @@ class MaskStore:
         """Each object's masks among these frames that are up to date."""
         found: dict[int, Coverage] = defaultdict(Coverage)
         with self._lock:
-            for stretch, span in (x for own in plan.passes_in(frames) for x in own.spans(frames)):
-                for x in stretch.ids:
-                    for name, ranges in vars(self._ranges(x, stretch.hash)).items():
-                        for part in within(ranges, span):
-                            include(getattr(found[x], name), *part)
+            for own in plan.passes_in(frames):
+                for stretch, span in own.spans(frames):
+                    for x in stretch.ids:
+                        for name, ranges in vars(self._ranges(x, stretch.hash)).items():
+                            total = getattr(found[x], name)
+                            if own.is_refill:
+                                total[:] = outside(total, span)
+                            for part in within(ranges, span):
+                                include(total, *part)
         return found
 
     def missing(self, plan: Plan, direction: int | None = None) -> dict[int, Ranges]:

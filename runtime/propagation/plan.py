@@ -3,24 +3,30 @@
 SAM 2 has a pass forward and a pass backward for each object, from its first prompt. AOT has one
 pass forward for all objects, and one backward from each frame on which objects start.
 
+A refill is a pass of one object, from a prompt back over frames on which it had no mask. Those are
+the frames between a found object's entry and its finding, or those on which a marked object was not
+recognised after a cut. A refill's masks take the place of any others.
+
 A mask's prompt hash is a checksum of the annotations that its pass has met so far. A stored mask or
 snapshot holds exactly while the plan gives it the same hash. Resuming, updating and undo follow.
 """
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from trt_vos.runtime.prompts.prompt import Annotation, Annotations, in_order
 from trt_vos.runtime.prompts.prompt_set import PromptSet
+from trt_vos.runtime.propagation.ranges import Ranges, range_holding
 from trt_vos.storage import digest
 
 FORWARD, BACKWARD = 1, -1
 NO_END = 1 << 30  # stands for the last frame of a clip whose length is not known
 Hashes = dict[int, str]  # the prompt hash of each object on one frame
+Unrecognised = Callable[[int, str], Ranges]  # the frames on which an object is so, by id and hash
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,7 @@ class Pass:
     stretches: Sequence[Stretch]
     last: int
     only: int | None  # its one object, where objects are tracked by themselves
+    is_refill: bool = False
 
     @property
     def start(self) -> int:
@@ -48,9 +55,10 @@ class Pass:
 
     @property
     def frames(self) -> range:
-        """The frames that it gives masks for. The start frame belongs to the forward pass."""
-        is_forward = self.direction == FORWARD
-        return range(self.start, self.last + 1) if is_forward else range(self.last, self.start)
+        """The frames that it gives masks for. The start frame belongs to one pass alone."""
+        if self.direction == BACKWARD:
+            return range(self.last, self.start)
+        return range(self.start + self.is_refill, self.last + 1)
 
     def is_on_the_way(self, frame: int, to: int) -> bool:
         """Whether it tracks `frame` before it comes to the frame `to`."""
@@ -64,6 +72,24 @@ class Pass:
     def annotations_on(self, index: int) -> Annotations:
         stretch = self.at(index)
         return stretch.annotations if stretch.first == index else ()
+
+    def last_unrecognised(
+        self, unrecognised: Unrecognised, object_id: int, index: int, direction: int
+    ) -> int | None:
+        """How far from a frame an object stays unrecognised, or None if it is not so there."""
+        last = None
+        while index in self.frames:
+            if not (run := range_holding(unrecognised(object_id, self.at(index).hash), index)):
+                break
+            last = run[direction == FORWARD]
+            index = last + direction
+        return last
+
+    def is_marked_after(self, index: int, object_id: int) -> bool:
+        """Whether the pass has yet to meet a mark that says where an object is."""
+        later = (x for x in self.stretches if x.first * self.direction > index * self.direction)
+        marks = (x for stretch in later for x in stretch.annotations if x.id == object_id)
+        return any(x.locates and not x.removes for x in marks)
 
     def spans(self, frames: range) -> Iterator[tuple[Stretch, range]]:
         """Each stretch, with those of `frames` that it gives masks for."""
@@ -82,9 +108,14 @@ class Plan:
     """
 
     def __init__(
-        self, prompts: PromptSet, is_joint: bool, salt: str = "", length: int | None = None
+        self,
+        prompts: PromptSet,
+        is_joint: bool,
+        salt: str = "",
+        length: int | None = None,
+        unrecognised: Unrecognised = lambda object_id, hashed: [],
     ) -> None:
-        self.prompts = prompts = prompts.within(length)
+        self.prompts = prompts = prompts.acting(length)
         self._is_joint, self._salt = is_joint, salt
         stops = [NO_END, length or NO_END, NO_END if prompts.end is None else prompts.end + 1]
         self.frames = range(prompts.start, min(stops))
@@ -92,15 +123,26 @@ class Plan:
         self._used: set[tuple[int, int]] = set()  # the frame and id of each annotation that acts
         # The annotations of each group of objects that is tracked together, by frame.
         groups: dict[tuple[int, int], dict[int, list[Annotation]]]
-        groups = defaultdict(lambda: defaultdict(list))
+        groups, self.refills = defaultdict(lambda: defaultdict(list)), list[Pass]()
         for x, first in prompts.first_frames.items():
-            for index, annotation in prompts.by_object[x].items():
-                if index >= first:
-                    groups[FORWARD, 0 if is_joint else x][index].append(annotation)
-                if index <= first and prompts.is_tracked_backward(x):
-                    groups[BACKWARD, first if is_joint else x][index].append(annotation)
+            own = prompts.by_object[x]
+            for index in (n for n in own if n >= first):
+                groups[FORWARD, 0 if is_joint else x][index].append(own[index])
+            for span in prompts.backward_spans(x):
+                # Where a search ended the object is of no account to a pass that goes back.
+                behind = {n: [own[n]] for n in own if n in span and own[n].score is None}
+                behind[span.stop] = [own[span.stop]]
+                if span.stop == first and not prompts.is_found(x):
+                    for index, annotations in behind.items():
+                        groups[BACKWARD, first if is_joint else x][index] += annotations
+                else:
+                    self.refills.append(self._refill(BACKWARD, behind, span.start))
         passes = (x for key in sorted(groups) for x in self._passes(key[0], groups[key]))
         self.passes = [x for x in passes if x.frames]
+        for marked in () if prompts.forward_only else self.passes:
+            self.refills += self._refills_of(marked, unrecognised)
+        self.refills = [x for x in self.refills if x.frames]
+        self.passes += self.refills  # they come last, so that their hashes count
         self._bounds = np.array([(x.frames[0], x.frames[-1]) for x in self.passes]).reshape(-1, 2)
 
     def _passes(self, direction: int, by_frame: dict[int, list[Annotation]]) -> Iterator[Pass]:
@@ -127,6 +169,21 @@ class Plan:
                 stretches.append(Stretch(index, acting, ids, hashed))
         if stretches:
             yield ended(self.frames.stop - 1 if direction == FORWARD else self.frames.start)
+
+    def _refill(self, direction: int, by_frame: dict[int, list[Annotation]], last: int) -> Pass:
+        whole = next(self._passes(direction, by_frame))
+        return replace(
+            whole, last=min(last, whole.last, key=lambda x: x * direction), is_refill=True
+        )
+
+    def _refills_of(self, own: Pass, unrecognised: Unrecognised) -> Iterator[Pass]:
+        """Those from the marks of a pass that end frames on which their object is unrecognised."""
+        back = -own.direction
+        for stretch in own.stretches[1:]:
+            for x in (x for x in stretch.annotations if x.locates and not x.removes):
+                last = own.last_unrecognised(unrecognised, x.id, stretch.first + back, back)
+                if last is not None:
+                    yield self._refill(back, {stretch.first: [replace(x, corrects=False)]}, last)
 
     def passes_in(self, frames: range, direction: int | None = None) -> list[Pass]:
         """The passes that give masks for any of these frames."""

@@ -38,7 +38,7 @@ class Propagator:
     def __init__(
         self, core: Core, source: Source, store: MaskStore, snapshots: Snapshots | None
     ) -> None:
-        self._core, self._source, self._store, self._snapshots = core, source, store, snapshots
+        self.core, self._source, self._store, self._snapshots = core, source, store, snapshots
         self.frames = FrameReader(source)
         # Called for each frame that is tracked, with whether it gave a mask that was not stored.
         self.on_frame: Callable[[Frame, bool], None] = lambda frame, is_new: None
@@ -54,7 +54,7 @@ class Propagator:
 
     def batches(self, passes: Sequence[Pass]) -> Iterator[Sequence[Pass]]:
         """The passes of one direction, in groups that the core can hold at one time."""
-        size = 1 if self._core.is_joint else MAX_OBJECTS
+        size = 1 if self.core.is_joint else MAX_OBJECTS
         return (passes[n : n + size] for n in range(0, len(passes), size))
 
     def _is_held(self, own: Pass, index: int) -> bool:
@@ -74,7 +74,7 @@ class Propagator:
         for hashed in self._unsaved & {*(self._held if hashes is None else hashes)}:
             own = self._held[hashed]
             if snapshots and not snapshots.is_read_only:
-                state = self._core.snapshot(own.only)
+                state = self.core.snapshot(own.only)
                 state.header.notes = {str(x): self._areas[x] for x in own.at(self._reached).ids}
                 snapshots.save(plan, own, self._reached, state)
             self._unsaved.remove(hashed)
@@ -100,8 +100,8 @@ class Propagator:
         try:
             with explaining_damage(snapshot.path, "it is dropped"):
                 state = read_state(snapshot.path)
-                check_fits(self._core.engine, state.header, snapshot.path)
-                self._core.restore(state, own.only)
+                check_fits(self.core.engine, state.header, snapshot.path)
+                self.core.restore(state, own.only)
         except InputError as error:
             _log.warning("%s, so tracking restarts from an earlier frame", error)
             self._snapshots.discard(snapshot)
@@ -120,11 +120,11 @@ class Propagator:
         held, self._held = self._held, {}
         if kept:
             for x in (x for hashed in held.keys() - kept for x in held[hashed].at(before).ids):
-                self._core.remove(x)
+                self.core.remove(x)
         else:
             # The families count frames. The count must not depend on which other objects there are.
             steps = index if direction == FORWARD else NO_END - index
-            self._core.restore(blank_state(self._core.engine, steps))
+            self.core.restore(blank_state(self.core.engine, steps))
             self._unsaved, self._areas, self._unsaved_frames = set(), {}, 0
         self._held, self._reached = {x: wanted[x] for x in kept}, before
         return all(self._restore(wanted[x], index) for x in wanted.keys() - kept)
@@ -135,19 +135,19 @@ class Propagator:
         is_keyed = annotations or is_previewed or self._keyed_frame == frame.index
         key, self._keyed_frame = (picture_key(frame), frame.index) if is_keyed else (None, None)
         for x in annotations:
-            if x.removes and x.id in self._core.ids:
+            if x.removes and x.id in self.core.ids:
                 self._held = {}  # the memory is now that of no frame
-                self._core.remove(x.id)
-        self._core.predict(frame.rgb, key)
+                self.core.remove(x.id)
+        self.core.predict(frame.rgb, key)
         with naming_frame(frame.name):
-            return self._core.preview(annotations)
+            return self.core.preview(annotations)
 
     def _step(self, plan: Plan, passes: Sequence[Pass], index: int) -> None:
         frame = self.frames.get(index, passes[0].direction, plan.frames)
         began = time.monotonic()
         masks = self._predicted(passes, frame, is_previewed=False)
         self._held = {}
-        self._core.commit(masks)
+        self.core.commit(masks)
         stored = {}
         for stretch in (own.at(index) for own in passes if index in own.frames):
             for x in stretch.ids:

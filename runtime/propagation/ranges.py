@@ -6,9 +6,13 @@ from collections.abc import Iterable
 Ranges = list[tuple[int, int]]
 
 
-def holds(ranges: Ranges, index: int) -> bool:
+def range_holding(ranges: Ranges, index: int) -> tuple[int, int] | None:
     place = bisect_right(ranges, index, key=lambda x: x[0])
-    return place > 0 and index <= ranges[place - 1][1]
+    return ranges[place - 1] if place and index <= ranges[place - 1][1] else None
+
+
+def holds(ranges: Ranges, index: int) -> bool:
+    return range_holding(ranges, index) is not None
 
 
 def include(ranges: Ranges, first: int, last: int) -> None:
@@ -29,6 +33,15 @@ def exclude(ranges: Ranges, index: int) -> None:
 def within(ranges: Ranges, frames: range) -> Ranges:
     cut = ((max(first, frames.start), min(last, frames.stop - 1)) for first, last in ranges)
     return [(first, last) for first, last in cut if first <= last]
+
+
+def outside(ranges: Ranges, frames: range) -> Ranges:
+    before = [
+        (first, min(last, frames.start - 1)) for first, last in ranges if first < frames.start
+    ]
+    return before + [
+        (max(first, frames.stop), last) for first, last in ranges if last >= frames.stop
+    ]
 
 
 def joined(ranges: Iterable[tuple[int, int]]) -> Ranges:

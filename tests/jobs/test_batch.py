@@ -10,6 +10,8 @@ import psutil
 import pytest
 from PIL import Image
 
+from standins.colour_engine import RED
+from support import squares
 from support.running import COMMAND, drawn, masks_in
 from trt_vos import InputError, scene
 from trt_vos.jobs.batch import clips
@@ -213,3 +215,13 @@ def test_a_gpu_fault_fails_one_clip_and_not_those_after_it(
     summary = json.loads(subprocess.run(command, stdout=subprocess.PIPE, timeout=300).stdout)
     assert statuses(summary) == {"corrupt": "failed", "good 0": "done", "good 1": "done"}
     assert "ILLEGAL_ADDRESS" in summary["clips"][0]["error"]
+
+
+def test_a_batch_and_its_export_name_the_clips_with_flagged_frames(detecting, cli):
+    for name, shots in (("calm", (0, 0, 0)), ("edited", (0, 1, 2))):
+        squares.save(f"clips/{name}", [squares.frame((RED, 40, 30, 30), shot=x) for x in shots])
+    batch = ("batch", "clips", "--engine", detecting, "--detect", "person")
+    for said in (cli(*batch), cli("export", "clips-vos", "--to", "coco")):
+        assert "clips-vos/edited: 2 frames are flagged" in said and "calm" not in said
+    assert [x["flagged"] for x in cli.json(*batch)["clips"]] == [0, 2]
+    assert cli.json("export", "clips-vos", "--to", "yolo")["flagged"] == {"clips-vos/edited": 2}

@@ -27,7 +27,6 @@ from support.running import (
 from trt_vos.runtime.masks.labels import ids_in
 from trt_vos.runtime.media.images import PALETTE, write_labels
 from trt_vos.runtime.media.sources.opening import open_source
-from trt_vos.runtime.propagation.shots import CutFinder
 
 FRAMES, TRUTH = drawn(6)
 
@@ -235,11 +234,6 @@ def test_the_last_line_names_a_cut_and_a_sudden_change_of_area(colours, cli):
     )
     run = json.loads(Path("a-vos/run.json").read_text())
     assert (run["cuts"], run["objects"][0]["jumps"]) == ([20], [[8, 9]])
-
-
-def test_fast_motion_from_the_first_frame_on_is_no_cut():
-    noise, finder = np.random.default_rng(0).integers(0, 256, (96, 160, 3), np.uint8), CutFinder()
-    assert not any(finder.starts_shot(noise[:, x : x + 128]) for x in range(0, 32, 4))
 
 
 def test_the_only_engine_folder_in_build_need_not_be_named(colours, fish, cli):

@@ -1,11 +1,13 @@
-"""A result with run.json 2, project.json 1 and masks.sqlite 1. Never write it again."""
+"""Samples of run.json 2, project.json 1, masks.sqlite 1 and tracker state 3. Never rewrite them."""
 
 import shutil
 from contextlib import closing
 from pathlib import Path
 
+from standins.colour_engine import BLUE, RED
+from support import squares
 from support.running import files_in
-from trt_vos import Engine
+from trt_vos import Engine, Tracker
 from trt_vos.studio.edits import Travel
 from trt_vos.studio.project import Project
 
@@ -26,3 +28,13 @@ def test_it_opens_with_its_objects_options_history_and_earlier_masks(detecting, 
         project.edit(Travel(kind="undo"))
         state = project.state()
         assert len(state.objects[1].marks) == 1 and state.tracked == [(0, 8)]
+
+
+def test_a_tracker_state_of_format_3_goes_on_with_its_search_and_its_waiting_object(detecting):
+    """The dog was marked and the person found. A cut then retired the person."""
+    person, dog = (RED, 40, 30, 30), (BLUE, 8, 60, 20)
+    with Tracker(detecting, detect="person") as tracker:
+        assert tracker.load(FORMATS / "state-3.npz") == {"camera": "gate"}
+        assert tracker.objects == [7]
+        labels = tracker.step(squares.frame(person, dog, shot=0))
+        assert (labels[45, 55], labels[70, 18], tracker.classes) == (1, 7, {1: "person"})

@@ -10,9 +10,16 @@ from standins.colour_engine import BLUE, GREEN, RED
 SIZE = (96, 128)
 
 
-def frame(*squares, size=SIZE):
+def scenery(shot, size=SIZE):
+    """Grey blocks. Each shot has other blocks and other greys, so a change of shot is a cut."""
+    darkest = (100, 20, 170, 55)[shot % 4]
+    blocks = np.random.default_rng(shot).integers(darkest, darkest + 45, (size[0], size[1], 1))
+    return blocks.repeat(2, 0).repeat(2, 1)[: size[0], : size[1]].repeat(3, 2).astype(np.uint8)
+
+
+def frame(*squares, size=SIZE, shot=None):
     """Each square is its colour, its left, its top and its side."""
-    rgb = np.full((*size, 3), 90, np.uint8)
+    rgb = np.full((*size, 3), 90, np.uint8) if shot is None else scenery(shot, size)
     for colour, left, top, side in squares:
         rgb[top : top + side, left : left + side] = colour
     return rgb

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from trt_vos.commands import options as shared
-from trt_vos.commands.printing import print_json
+from trt_vos.commands.printing import print_flagged, print_json
 from trt_vos.commands.signals import interrupting_on_sigterm
 from trt_vos.jobs.batch import clips
 from trt_vos.jobs.batch import job as batch
@@ -59,5 +59,6 @@ def run(options: argparse.Namespace) -> int:
         for result in results:
             if result.error:
                 print(f"FAILED {result.clip}: {result.error}")
+        print_flagged({out / x.clip: x.flagged for x in results if x.flagged})
         print(f"{out}:", ", ".join(f"{count} {status}" for status, count in totals.items()))
     return int(counts["failed"] > 0)

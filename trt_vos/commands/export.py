@@ -6,13 +6,14 @@ from fractions import Fraction
 from pathlib import Path
 
 from trt_vos.commands import options as shared
-from trt_vos.commands.printing import print_json
+from trt_vos.commands.printing import print_flagged, print_json
 from trt_vos.commands.signals import interrupting_on_sigterm
 from trt_vos.errors import InputError
 from trt_vos.jobs.export_results.as_mattes import VIDEOS
 from trt_vos.jobs.export_results.job import FORMATS, ExportJob, default_name
 from trt_vos.jobs.export_results.options import ExportOptions, exact_rate
 from trt_vos.progress import progress_bar
+from trt_vos.runtime.media.writers.concealing import STYLES, Concealer
 from trt_vos.runtime.media.writers.data_sets import DATA_SETS
 from trt_vos.runtime.media.writers.edges import Edges
 
@@ -23,6 +24,7 @@ _FORMATS_OF = {
     "feather": _WITH_MATTES,
     "soft": _WITH_MATTES,
     "blur": ("blur",),
+    "style": ("blur",),
     "fps": tuple(VIDEOS),
     "classes": tuple(DATA_SETS),
 }
@@ -39,6 +41,37 @@ def _rate(text: str) -> Fraction:
     raise argparse.ArgumentTypeError(f"{text!r} is not a frame rate, such as 25 or 23.976")
 
 
+def add_edges(parser: argparse.ArgumentParser) -> None:
+    """The flags that `blur` shares."""
+    add = parser.add_argument
+    add("--style", choices=STYLES, help="how a blurred video conceals objects (default: blur)")
+    for flag, least, most, about in (
+        ("--blur", 1, 1000, "the blur's strength, or half the side of a mosaic's cell"),
+        ("--grow", -500, 500, "the margin round each object, or negative to shrink it"),
+        ("--feather", 0, 500, "the width of the soft edge"),
+    ):
+        about += " (default in a blurred video: it follows each object's size)"
+        add(flag, type=shared.number(least, most), metavar="PIXELS", help=about)
+
+
+def concealer(options: argparse.Namespace) -> Concealer:
+    return Concealer(options.style or "blur", options.blur, options.grow, options.feather)
+
+
+def deliver(order: ExportOptions, *, as_json: bool) -> None:
+    """Make an export, and print what came of it."""
+    job = ExportJob(order)
+    with interrupting_on_sigterm(), progress_bar(job.frames, "frame") as bar:
+        job.execute(bar.update)
+    if as_json:
+        flagged = {str(folder): count for folder, count in job.flagged.items()}
+        facts = {"frames": job.frames, "objects": job.objects, "flagged": flagged}
+        print_json({"out": str(order.out), "format": order.format, **facts})
+        return
+    print(f"{order.out}: {job.frames} frames, {job.objects} object{'s' * (job.objects != 1)}")
+    print_flagged(job.flagged)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("result", type=Path, help="a folder that `infer` or `batch` wrote")
@@ -49,15 +82,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("--classes", "data sets: the first categories, in this order"),
     ):
         add(flag, type=_words, nargs="+", action="extend", metavar="LIST", help=about)
-    add("--grow", type=shared.number(-500, 500), metavar="PIXELS", help="negative to shrink")
-    add("--feather", type=shared.number(0, 500), metavar="PIXELS", help="the soft edge's width")
+    add_edges(parser)
     add("--soft", action="store_true", help="use the mattes of `infer --mattes soft`")
-    add(
-        "--blur",
-        type=shared.number(1, 1000),
-        metavar="PIXELS",
-        help="the blur's strength; default: 1/60 of the longer side",
-    )
     add("--fps", type=_rate, metavar="RATE", help="for a folder of frames (default 24)")
     add("--video", type=Path, metavar="PATH", help="the source, or its folder, if it has moved")
     add("--accept-changed", action="store_true", help="take a source that was graded or re-encoded")
@@ -78,18 +104,9 @@ def run(options: argparse.Namespace) -> int:
         accepts_changes=options.accept_changed,
         edges=Edges(options.grow or 0, options.feather or 0),
         soft=options.soft,
-        blur=options.blur,
+        concealer=concealer(options),
         rate=options.fps,
         overwrite=options.overwrite,
     )
-    delivery = ExportJob(order)
-    with interrupting_on_sigterm(), progress_bar(delivery.frames, "frame") as bar:
-        delivery.execute(bar.update)
-    frames, objects = delivery.frames, delivery.objects
-    if options.json:
-        print_json(
-            {"out": str(order.out), "format": order.format, "frames": frames, "objects": objects}
-        )
-    else:
-        print(f"{order.out}: {frames} frames, {objects} object{'s' * (objects != 1)}")
+    deliver(order, as_json=options.json)
     return 0

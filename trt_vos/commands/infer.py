@@ -146,7 +146,7 @@ def _preview(engine: Engine, request: Request, options: argparse.Namespace) -> N
     print(f"{path}: frame {result.name}")
 
 
-def _execute(job: Run) -> Record:
+def execute(job: Run) -> Record:
     with ExitStack() as stack:
         bar = None
 
@@ -199,7 +199,7 @@ def run(options: argparse.Namespace) -> int:
         return 0
     job = Run(engine, request)
     _log.info("%s", engine.description)
-    record = _execute(job)
+    record = execute(job)
     if options.json:
         print_json(asdict(record) | ({"skipped": True} if job.was_complete else {}))
         return 0

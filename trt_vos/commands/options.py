@@ -11,7 +11,7 @@ from trt_vos.engines.manifest import FILE_NAME
 from trt_vos.errors import InputError
 from trt_vos.runtime.backends.choice import BACKENDS
 from trt_vos.runtime.detection.detector import MIN_SCORE
-from trt_vos.runtime.detection.search import EVERY
+from trt_vos.runtime.detection.search import EVERY, LOWEST_SCORE
 from trt_vos.runtime.engine import Engine
 from trt_vos.runtime.media.writers.layout import OutputOptions
 from trt_vos.runtime.prompts.mask_reader import KINDS
@@ -114,7 +114,7 @@ def add_tracking(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--detect-score",
-        type=number(0.05, 1),
+        type=number(LOWEST_SCORE, 1),
         metavar="X",
         help=f"how sure the detector must be of a new object (default {MIN_SCORE})",
     )

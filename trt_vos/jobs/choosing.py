@@ -5,6 +5,7 @@ import logging
 from trt_vos.errors import InputError, naming_frame
 from trt_vos.jobs.request import Request
 from trt_vos.runtime.engine import check_takes_clicks
+from trt_vos.runtime.loop import Loop
 from trt_vos.runtime.masks.packed import PackedMask
 from trt_vos.runtime.media.images import as_png
 from trt_vos.runtime.media.writers.painting import Painter
@@ -12,12 +13,11 @@ from trt_vos.runtime.prompts.prompt import from_labels
 from trt_vos.runtime.prompts.prompt_set import ObjectInfo, PromptSet
 from trt_vos.runtime.propagation.plan import FORWARD
 from trt_vos.runtime.propagation.propagator import picture_key
-from trt_vos.runtime.session import Session
 
 _log = logging.getLogger(__name__)
 
 
-def choose_objects(session: Session, request: Request, index: int) -> bytes:
+def choose_objects(session: Loop, request: Request, index: int) -> bytes:
     """Mark the main objects of a frame, and return a picture of them."""
     check_takes_clicks(session.engine)
     frame = session.propagator.frames.get(index, FORWARD, session.plan_of().frames)
@@ -39,7 +39,7 @@ def choose_objects(session: Session, request: Request, index: int) -> bytes:
     return as_png(Painter().picture(frame.rgb, found))
 
 
-def announce(session: Session, object_id: int, index: int, packed: PackedMask) -> None:
+def announce(session: Loop, object_id: int, index: int, packed: PackedMask) -> None:
     """Print an object's first area and box, which show a slip in the coordinates at once."""
     info = session.history.prompts.info(object_id)
     name = f" {info.name!r}" if info.name else ""
@@ -48,7 +48,7 @@ def announce(session: Session, object_id: int, index: int, packed: PackedMask) -
     _log.info("object %d%s on frame %s: %s", object_id, name, session.source.name_of(index), where)
 
 
-def announce_objects(session: Session) -> set[int]:
+def announce_objects(session: Loop) -> set[int]:
     """Announce the objects with masks, and check and announce those of the first marked frame.
 
     Returns the others that the user marked, whose first masks are not known yet.

@@ -14,11 +14,11 @@ from trt_vos.results.folder import ResultFolder
 from trt_vos.results.locks import claim, finish_swap
 from trt_vos.results.record import Record
 from trt_vos.runtime.engine import Engine
+from trt_vos.runtime.loop import Loop
 from trt_vos.runtime.media.sources.live import Live
 from trt_vos.runtime.media.writers.layout import FOUND
 from trt_vos.runtime.propagation.plan import BACKWARD, FORWARD, NO_END
 from trt_vos.runtime.propagation.ranges import frame_count, within
-from trt_vos.runtime.session import Session
 
 _log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class Run:
     Making one opens the clip; nothing is written before `execute`.
     """
 
-    _session: Session  # open during `execute`
+    _session: Loop  # open during `execute`
 
     def __init__(self, engine: Engine, request: Request) -> None:
         self._engine, self._request = engine, request
@@ -46,14 +46,14 @@ class Run:
 
     @property
     def stage_seconds(self) -> dict[str, float]:
-        return self._session.core.stage_seconds
+        return self._session.stage_seconds
 
     def _warn_of_what_was_missed(self, opened: OpenRequest) -> None:
         prompts, search = self._session.history.prompts, opened.result.options.search
         if self.source.problem:
             _log.warning("%s", self.source.problem)
         if (
-            last := max(prompts.within(None).annotations, default=0)
+            last := max(prompts.acting(None).annotations, default=0)
         ) >= self._session.store.extent.stop:
             _log.warning("the video ended before the prompts of frame %d", last)
         if search:

@@ -14,7 +14,7 @@ from trt_vos.results.migrate import migrate
 from trt_vos.results.open_result import OpenResult, engine_change
 from trt_vos.results.record import Record, RunOptions
 from trt_vos.results.saved_history import FIRST_MASKS, ProjectFile, SavedHistory, read_project
-from trt_vos.runtime.detection.search import SearchOptions, known_classes
+from trt_vos.runtime.detection.search import SearchOptions, SearchState, known_classes
 from trt_vos.runtime.engine import Engine, check_frame_size, check_takes_clicks
 from trt_vos.runtime.media.sources.contract import Source
 from trt_vos.runtime.media.sources.frame_folder import FrameFolder
@@ -67,12 +67,12 @@ def _options(engine: Engine, request: Request, stored: RunOptions) -> RunOptions
         if search and search.classes != classes:
             begun = f"it was begun with --detect {','.join(search.classes)}"
             raise _conflict(request, begun, "leave --detect out")
-        search = search or SearchOptions(classes)
-        every, score = (
-            request.detect_every or search.every,
-            request.detect_score or search.min_score,
+        search = search or SearchOptions(classes, patience=request.patience)
+        search = replace(
+            search,
+            every=request.detect_every or search.every,
+            min_score=request.detect_score or search.min_score,
         )
-        search = SearchOptions(classes, every, score)
     snapshots = stored.snapshots if request.snapshots is None else request.snapshots
     return RunOptions(stored.outputs.followed_by(request.outputs), search, snapshots)
 
@@ -104,7 +104,7 @@ def open_request(
     options = _options(engine, request, earlier.options if earlier else RunOptions())
     prompts = RequestPrompts(request, source, stored)
     if not earlier:
-        project = replace(project, first_origins=prompts.origins, searched=0, next_id=1)
+        project = replace(project, first_origins=prompts.origins, search=SearchState())
     history = SavedHistory(folder.path, request.out, request.video, source, project)
     before = stored.prompts
     if earlier and earlier.options.search and prompts.span.start != before.start:
@@ -122,7 +122,7 @@ def open_request(
         OpenResult(engine, source, request.video, folder, history, options, earlier)
     ) as result:
         plan = result.session.plan_of()
-        is_searching = options.search is not None and history.searched < plan.frames.stop
+        is_searching = options.search is not None and history.search.searched < plan.frames.stop
         if options.search and is_searching:
             known_classes(engine.manifest, options.search.classes)
         prompts.check(plan, before, is_searching)

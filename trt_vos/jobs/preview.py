@@ -59,6 +59,6 @@ def write_preview(engine: Engine, request: Request, frame: str | None) -> tuple[
             masks.check_distinct()
         for warning in masks.warnings:
             _log.warning("frame %s: %s", shown.name, warning)
-        picture = Painter().picture(shown.rgb, masks.labels, shown.name)
+        picture = Painter(masks.classes.get).picture(shown.rgb, masks.labels, shown.name)
         out.files.write(PREVIEW, as_png(with_grid(picture)))
     return request.out / PREVIEW, FrameResult(shown, masks)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from trt_vos.runtime.detection.search import SearchOptions
 from trt_vos.runtime.media.sources.frame_files import is_pattern
 from trt_vos.runtime.media.writers.layout import OutputOptions
 from trt_vos.runtime.prompts.prompt import Prompt
@@ -23,6 +24,7 @@ class Request:
     # None, here and for `snapshots`, stands for the result's own value or the default.
     detect_every: int | None = None
     detect_score: float | None = None
+    patience: int = SearchOptions.patience
     has_implicit_ids: bool = False  # whether the ids of `prompts` and `entries` were counted from 1
     expects_prompts: bool = False  # choosing the objects ourselves then deserves a warning
     # Each of these is a frame's name, its number or a time.

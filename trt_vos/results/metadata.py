@@ -1,4 +1,4 @@
-"""What a mask file cannot hold: each object's score, and its parts that lie behind others.
+"""What a mask file cannot hold: each object's score, its hidden parts and the detector's boxes.
 
 The file has a line of JSON for each frame that was written. A frame's last line counts.
 """
@@ -16,7 +16,7 @@ import numpy as np
 from trt_vos.errors import InputError
 from trt_vos.ownership import PRIVATE
 from trt_vos.runtime.masks import rle
-from trt_vos.runtime.masks.frame_masks import Masks
+from trt_vos.runtime.masks.frame_masks import Boxes, Masks
 from trt_vos.runtime.masks.labels import areas
 
 FORMAT = 1
@@ -28,6 +28,7 @@ _START = re.compile(rb'\{"format": (\d+), "frame": (\d{1,9}),')
 class FrameMetadata:
     scores: dict[int, float] = field(default_factory=dict)
     covered: dict[int, rle.Rle] = field(default_factory=dict)
+    boxes: Boxes = field(default_factory=dict)
 
     @classmethod
     def of(cls, masks: Masks) -> "FrameMetadata":
@@ -35,7 +36,8 @@ class FrameMetadata:
         behind = (x for x, own in objects.items() if visible[x] < own.packed.area)
         scores = {x: round(own.confidence, 3) for x, own in objects.items()}
         covered = {x: rle.encode(masks.mask(x) & (masks.labels != x)) for x in behind}
-        return cls({x: score for x, score in scores.items() if not math.isnan(score)}, covered)
+        known = {x: score for x, score in scores.items() if not math.isnan(score)}
+        return cls(known, covered, masks.boxes)
 
     def whole_mask(self, labels: np.ndarray, object_id: int) -> np.ndarray:
         mask = labels == object_id
@@ -82,7 +84,8 @@ class MetadataFile:
                 line = json.loads(file.readline())
             except ValueError:
                 return None
-        scores, covered = (
-            {int(x): y for x, y in line[key].items()} for key in ("scores", "covered")
+        scores, covered, boxes = (
+            {int(x): y for x, y in line.get(key, {}).items()}
+            for key in ("scores", "covered", "boxes")
         )
-        return FrameMetadata(scores, covered)
+        return FrameMetadata(scores, covered, boxes)

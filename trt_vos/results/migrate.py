@@ -37,7 +37,7 @@ from trt_vos.results.saved_history import (
     read_project,
     write_project,
 )
-from trt_vos.runtime.detection.search import RETIRED_AFTER, SearchOptions
+from trt_vos.runtime.detection.search import Found, SearchOptions, SearchState
 from trt_vos.runtime.masks.object_mask import ObjectMask
 from trt_vos.runtime.masks.packed import EMPTY
 from trt_vos.runtime.media.images import is_our_png, open_image
@@ -62,6 +62,7 @@ from trt_vos.runtime.propagation.plan import Plan
 from trt_vos.runtime.propagation.ranges import gaps, holds
 from trt_vos.storage import atomic_write, digest, draft_of
 
+_RETIRED_AFTER = 60  # frames without a pixel, after which 49a97fc ended a found object
 _log = logging.getLogger(__name__)
 _STATE, _GIVEN, _NOTES = ".state.npz", f"{PRIVATE}/prompts.json", f"{PRIVATE}/studio.json"
 _NEXT, _READY = ".next", ".ready"  # a run that replaces the result, before and during the swap
@@ -184,7 +185,9 @@ def _first_masks(record: Record, given: PromptSet, reader: ResultReader) -> Iter
             score = frame.metadata.scores.get(x.id, 1.0) if record.detect else None
             found = found.with_object(ObjectInfo(x.id, x.name, x.class_name))
             found = found.changed({(x.prompted, x.id): Annotation(x.id, mask=packed, score=score)})
-            gone = max((last for _, last in gaps(x.absent, written)), default=0) + 1 + RETIRED_AFTER
+            gone = (
+                max((last for _, last in gaps(x.absent, written)), default=0) + 1 + _RETIRED_AFTER
+            )
             if score and gone in written and found.followed_by(given).is_tracked_into(gone, x.id):
                 found = found.changed({(gone, x.id): Annotation(x.id, removes=True)})
     if found.objects or not given.ids:
@@ -212,8 +215,11 @@ def _project(folder: Path, record: Record | None, source: Source) -> ProjectFile
         origin = json.loads((folder / RUN).read_bytes()).get("progress", {}).get("origin", first)
         forward_only = origin < first and not record.detect
         span = PromptSet({}, {}, record.first_frame, stop - 1 if is_cut else None, forward_only)
-        next_id = max((x.id for x in record.objects), default=0) + 1
-        project = replace(project, searched=stop if record.detect else 0, next_id=next_id)
+        if record.detect:
+            found = (x for x in record.objects if x.class_name in record.detect)
+            known = tuple(Found(x.id, x.class_name or "", x.prompted, stop, stop) for x in found)
+            next_id = max((x.id for x in record.objects), default=0) + 1
+            project = replace(project, search=SearchState(stop, next_id, found=known))
     if notes:
         span = replace(span, start=notes.start, end=notes.end)
         project = replace(project, video_path=notes.video_path, video=notes.video)
@@ -289,6 +295,7 @@ def _import_masks(folder: Path, record: Record, plan: Plan, valid: range, source
                     own = (flags[x].uncertain, flags[x].jumps) if x in flags else ()
                     rows[x] = StoredMask(hashed, mask, *(holds(ranges, index) for ranges in own))
                 store.put(index, rows)
+                store.put_boxes(index, frame.metadata.boxes)
                 store.deliver(index, hashes if index in valid else UNKNOWN_HASHES)
             store.keep()
         draft.touch()  # an empty store has deleted its file

@@ -1,7 +1,8 @@
-"""A result folder with a `Session` on it, as `infer` and the studio both use it."""
+"""A result folder with a `Loop` on it, as `infer` and the studio both use it."""
 
 import logging
 import time
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict
@@ -13,21 +14,29 @@ from trt_vos import __version__
 from trt_vos.errors import Stopped
 from trt_vos.results.folder import STORE, ResultFolder
 from trt_vos.results.locks import files_lock
-from trt_vos.results.record import ObjectRecord, Progress, Record, RunOptions, Status, write_record
+from trt_vos.results.record import (
+    ObjectRecord,
+    Progress,
+    Record,
+    RunOptions,
+    Status,
+    worth_a_look,
+    write_record,
+)
 from trt_vos.results.saved_history import SavedHistory
 from trt_vos.results.writer import ResultWriter
 from trt_vos.runtime.engine import Engine
+from trt_vos.runtime.inference.shots import CutFinder
+from trt_vos.runtime.loop import Loop, PromptsChanged, Storage
 from trt_vos.runtime.media.sources.contract import Frame, Source
 from trt_vos.runtime.media.sources.frame_folder import FrameFolder
 from trt_vos.runtime.media.sources.opening import without_password
 from trt_vos.runtime.media.writers.layout import FOUND, PREVIEW, Layout
 from trt_vos.runtime.prompts.prompt_set import ObjectInfo
-from trt_vos.runtime.propagation.mask_store import MaskStore
+from trt_vos.runtime.propagation.mask_store import Coverage, MaskStore
 from trt_vos.runtime.propagation.plan import NO_END, Plan
-from trt_vos.runtime.propagation.ranges import Ranges, frame_count, gaps, holds, include, joined
-from trt_vos.runtime.propagation.shots import CutFinder
+from trt_vos.runtime.propagation.ranges import Ranges, frame_count, gaps, joined, outside, within
 from trt_vos.runtime.propagation.snapshots import Snapshots
-from trt_vos.runtime.session import PromptsChanged, Session, Storage
 from trt_vos.storage import digest
 
 _log = logging.getLogger(__name__)
@@ -74,7 +83,7 @@ class OpenResult:
                 (folder.path / STORE).parent.mkdir(parents=True, exist_ok=True)
                 store = owned.enter_context(closing(MaskStore(folder.path / STORE)))
                 storage = Storage(history, store, self._snapshots, self._salt, options.search)
-            self.session = owned.enter_context(Session(engine, source, storage=storage))
+            self.session = owned.enter_context(Loop(engine, source, storage))
             self.close = owned.pop_all().close
         self.warnings: list[str] = []  # of the command, for its record
         self.cuts = earlier.cuts if earlier else []
@@ -83,10 +92,9 @@ class OpenResult:
             self.session.propagator.frames.length = earlier.progress.length
             source.problem = earlier.problem
         # Of the latest `writing`:
-        self._written: Ranges = []
         self._latest: tuple[int, np.ndarray] | None = None  # a frame and its labels
         self._frames_written = self._frames_tracked = 0
-        self._began, self._seconds_before = time.perf_counter(), self.session.core.stage_seconds
+        self._began, self._seconds_before = time.perf_counter(), self.session.stage_seconds
 
     def _inputs(self) -> dict[str, str]:
         return {"video": self.source.fingerprint, **_engine_fingerprints(self.session.engine)}
@@ -133,7 +141,7 @@ class OpenResult:
         named = ((x, plan.prompts.info(x.id)) for x in record.objects)
         return (
             all((x.name, x.class_name) == (info.name, info.class_name) for x, info in named)
-            and (self.options.search is None or self.history.searched >= frames.stop)
+            and (self.options.search is None or self.history.search.searched >= frames.stop)
             and all((self.folder.path / name).exists() for name in writer.layout.single_files)
             and all(writer.is_current(index, plan.hashes(index)) for index in frames)
         )
@@ -155,6 +163,16 @@ class OpenResult:
         self._snapshots.is_read_only = False
         self.session.store.keep()
 
+    def uncertain(self, plan: Plan, object_id: int, own: Coverage) -> Ranges:
+        """An object's uncertain frames. An `absent` mark settles a shot where it is unsure."""
+        uncertain, bounds = own.uncertain, [0, *self.cuts, NO_END]
+        for index, mark in plan.prompts.by_object.get(object_id, {}).items():
+            place = bisect_right(bounds, index)
+            shot = range(bounds[place - 1], bounds[place])
+            for first, last in within(own.unrecognised, shot) if mark.absent else ():
+                uncertain = outside(uncertain, range(first, last + 1))
+        return uncertain
+
     def _objects(self, plan: Plan) -> list[ObjectRecord]:
         frames = range(plan.frames.start, min(plan.frames.stop, self.session.store.extent.stop))
         coverage, objects = self.session.store.coverage(plan, frames), []
@@ -162,8 +180,9 @@ class OpenResult:
         for x, first in sorted(plan.prompts.first_frames.items()):
             info, own = plan.prompts.info(x), coverage[x]
             absent = gaps(joined([*own.shown, *undone]), frames)
+            flags = self.uncertain(plan, x, own), own.jumps
             objects.append(
-                ObjectRecord(x, info.name, first, absent, own.uncertain, own.jumps, info.class_name)
+                ObjectRecord(x, info.name, first, absent, *flags, info.class_name, own.unrecognised)
             )
         return objects
 
@@ -172,12 +191,9 @@ class OpenResult:
         session, source, engine = self.session, self.source, self.session.engine
         prompts, tracked, extent = self.history.prompts, self._frames_tracked, session.store.extent
         plan = session.plan_of(prompts)
-        stages = {
-            x: y - self._seconds_before.get(x, 0) for x, y in session.core.stage_seconds.items()
-        }
+        stages = {x: y - self._seconds_before.get(x, 0) for x, y in session.stage_seconds.items()}
         seconds = time.perf_counter() - self._began - stages.pop("set-up")
         objects, cuts = self._objects(plan), [x for x in self.cuts if x in plan.frames[1:]]
-        doubtful = [span for x in objects for span in (*x.uncertain, *x.jumps)]
         by_frame = {n: x for n, x in sorted(self._frame_warnings.items()) if n in plan.frames}
         of_frames = [x for found in by_frame.values() for x in found]
         checksums = {"prompts": prompts.checksum, "done_frames": source.fingerprint_of(extent)}
@@ -198,11 +214,11 @@ class OpenResult:
             detect=list(self.options.search.classes if self.options.search else ()),
             objects=objects,
             cuts=cuts,
-            review=joined([*doubtful, *((x, x) for x in cuts)]),
+            review=worth_a_look(objects, cuts),
             warnings=[x for x in self.warnings if x not in of_frames] + of_frames,
             tracked=tracked,
             fps=round(tracked / seconds, 3),
-            set_up_seconds=round(session.core.stage_seconds["set-up"], 3),
+            set_up_seconds=round(session.stage_seconds["set-up"], 3),
             stage_ms={x: round(1000 * stages[x] / tracked, 3) for x in stages if tracked},
             fingerprints=self._inputs() | {"masks": self._salt()} | checksums,
             options=self.options,
@@ -218,7 +234,7 @@ class OpenResult:
     def _write_frame(self, plan: Plan, frame: Frame) -> None:
         """Write a frame's files, if they are out of date and all its masks are there."""
         index, hashes = frame.index, plan.hashes(frame.index)
-        if index not in plan.frames or holds(self._written, index):
+        if index not in plan.frames:
             return
         if self.session.is_tracked(plan, index) and not self._files.is_current(index, hashes):
             masks = self.session.masks(plan, index)
@@ -229,7 +245,6 @@ class OpenResult:
                 _log.warning("%s", warning)
             self._files.write(frame, masks, hashes)
             self._frames_written += 1
-            include(self._written, index, index)
 
     @contextmanager
     def writing(self, on_frame: OnFrame) -> Iterator[None]:
@@ -252,9 +267,9 @@ class OpenResult:
             self._files.flush()
             self._note("running")
 
-        self._on_frame, self._written, self._frames_tracked = on_frame, [], 0
+        self._on_frame, self._frames_tracked = on_frame, 0
         self._latest = None  # someone may have painted on that frame's file since
-        self._began, self._seconds_before = time.perf_counter(), session.core.stage_seconds
+        self._began, self._seconds_before = time.perf_counter(), session.stage_seconds
         with files_lock(self.folder.path), self._writer() as self._files:
             self.keep()
             if earlier and self._is_mended:

@@ -1,6 +1,7 @@
 """run.json: what a run was given, how far it came, and where to look."""
 
 import json
+from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -9,7 +10,7 @@ from trt_vos import formats
 from trt_vos.runtime.detection.search import SearchOptions
 from trt_vos.runtime.media.sources.reading import FIRST_READING, Reading
 from trt_vos.runtime.media.writers.layout import OutputOptions
-from trt_vos.runtime.propagation.ranges import Ranges
+from trt_vos.runtime.propagation.ranges import Ranges, joined
 from trt_vos.runtime.propagation.snapshots import MAX_FILES
 from trt_vos.storage import write_text
 
@@ -27,6 +28,7 @@ class ObjectRecord:
     uncertain: Ranges
     jumps: Ranges = field(default_factory=list)
     class_name: str | None = None
+    unrecognised: Ranges = field(default_factory=list)  # absent, since a cut
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,15 @@ class Record:
     fingerprints: dict[str, str]
     options: RunOptions = field(default_factory=RunOptions)
     progress: Progress = field(default_factory=Progress)
+
+    def review_of(self, ids: Collection[int]) -> Ranges:
+        """The frames that are worth a look for some of the objects."""
+        return worth_a_look([x for x in self.objects if x.id in ids], self.cuts)
+
+
+def worth_a_look(objects: Iterable[ObjectRecord], cuts: Iterable[int]) -> Ranges:
+    doubtful = (span for x in objects for span in (*x.uncertain, *x.jumps))
+    return joined([*doubtful, *((x, x) for x in cuts)])
 
 
 def read_record(folder: Path) -> Record | None:

@@ -17,6 +17,7 @@ from pydantic import ConfigDict, with_config
 from trt_vos import formats
 from trt_vos.errors import explaining_damage
 from trt_vos.results.folder import PROJECT
+from trt_vos.runtime.detection.search import SearchState
 from trt_vos.runtime.media.sources.contract import Source
 from trt_vos.runtime.prompts.history import Change, History
 from trt_vos.runtime.prompts.prompt_set import Layer, PromptSet
@@ -40,8 +41,7 @@ class ProjectFile:
     layers: Sequence[Layer] = ()
     span: PromptSet = field(default_factory=PromptSet)  # the range, and no prompts
     first_origins: Sequence[str] = (UNKNOWN,)  # of the prompts that the result began with
-    searched: int = 0
-    next_id: int = 1
+    search: SearchState = field(default_factory=SearchState)
     undo: list[Change] = field(default_factory=list)
     redo: list[Change] = field(default_factory=list)
     # Checksums of prompts.json: our last two versions, and the one found at the last save.
@@ -87,7 +87,7 @@ class SavedHistory(History):
         self._folder, self._video, self._source, self.file = folder, video, source, file
         self.prompts_path = out / PROMPTS
         self.undoing, self.redoing = file.undo, file.redo
-        self.searched, self.next_id = file.searched, file.next_id
+        self.search = file.search
 
     def _copy_checksum(self) -> int | None:
         return zlib.crc32(self.prompts_path.read_bytes()) if self.prompts_path.is_file() else None
@@ -132,8 +132,7 @@ class SavedHistory(History):
             file,
             video_path=str(Path(self._video).absolute()),
             video=self._source.fingerprint,
-            searched=self.searched,
-            next_id=self.next_id,
+            search=self.search,
             seen=found,
         )
         write_project(self._folder, file)

@@ -1,6 +1,7 @@
 """Writes a result's files for each frame, and those that go through all frames."""
 
 import logging
+from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -38,6 +39,7 @@ class ResultWriter:
         self._files, self.layout, self._source, self._store = files, layout, source, store
         self._reader, self._lane = ResultReader(files.folder, source), Lane()
         self._lack_logits: set[int] = set()
+        self._queued: deque[tuple[int, Hashes]] = deque()  # the frames that are on their way
 
     def __enter__(self) -> "ResultWriter":
         return self
@@ -64,6 +66,8 @@ class ResultWriter:
 
     def is_current(self, index: int, hashes: Hashes) -> bool:
         """Whether a frame has all its files, with the masks that have these hashes."""
+        if queued := [x for frame, x in self._queued.copy() if frame == index]:
+            return queued[-1] == hashes
         if self._store.delivered(index) != hashes or not self._reader.has(index):
             return False
         files = self._object_files(self._source.name_of(index), self._ids(hashes))
@@ -99,8 +103,10 @@ class ResultWriter:
             self._reader.metadata.append(frame.index, FrameMetadata.of(masks))
             self._files.write(f"{MASKS}/{frame.name}.png", as_png(label_image(masks.labels)))
         self._store.deliver(frame.index, hashes)
+        self._queued.popleft()
 
     def write(self, frame: Frame, masks: Masks, hashes: Hashes) -> None:
+        self._queued.append((frame.index, hashes))
         self._lane.submit(self._write, frame, masks, hashes)
 
     @contextmanager
@@ -143,9 +149,9 @@ class ResultWriter:
         with ExitStack() as stack:
             writers, own = list(others), stack.enter_context
             if self.layout.outputs.overlay:
-                writers.append(
-                    own(overlay_writer(own(self._files.writing(OVERLAY)), self._source, gpu))
-                )
+                draft = own(self._files.writing(OVERLAY))
+                overlay = overlay_writer(draft, self._source, gpu, lambda x: info(x).class_name)
+                writers.append(own(overlay))
             if self.layout.outputs.coco:
                 writers.append(own(self._coco(info)))
             lane = own(Lane())

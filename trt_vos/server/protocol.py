@@ -80,5 +80,6 @@ def described(found: ObjectResult) -> Reply:
         "centroid": found.centroid,
         "area": found.area,
         "confidence": found.confidence,
+        "unsure": found.is_unsure,
         "rle": rle.encode(found.mask),
     }

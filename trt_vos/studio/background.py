@@ -11,7 +11,7 @@ from typing import Literal
 
 from trt_vos.errors import Stopped
 from trt_vos.failures import explained
-from trt_vos.runtime.session import PromptsChanged
+from trt_vos.runtime.loop import PromptsChanged
 
 Phase = Literal["waiting", "reading", "settling", "tracking", "finishing", "exporting"]
 _log = logging.getLogger(__name__)

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from trt_vos.jobs.export_results.job import FORMATS, ExportJob, default_name
 from trt_vos.jobs.export_results.options import ExportOptions, exact_rate
+from trt_vos.runtime.media.writers.concealing import Concealer, Style
 from trt_vos.runtime.media.writers.edges import Edges
 from trt_vos.studio.background import Job
 
@@ -22,8 +23,9 @@ class Export(BaseModel):
 
     format: Format
     objects: list[int] = []
-    grow: Annotated[float, Field(ge=-500, le=500)] = 0
-    feather: Annotated[float, Field(ge=0, le=500)] = 0
+    grow: Annotated[float, Field(ge=-500, le=500)] | None = None
+    feather: Annotated[float, Field(ge=0, le=500)] | None = None
+    style: Style = "blur"
     blur: Annotated[float, Field(ge=1, le=1000)] | None = None
     fps: Annotated[float, Field(ge=1, le=1000)] | None = None
 
@@ -39,8 +41,8 @@ def deliver(result: Path, clip: Path, export: Export, job: Job) -> None:
         export_path(result, export.format),
         objects=list(map(str, export.objects)),
         video=clip,
-        edges=Edges(export.grow, export.feather),
-        blur=export.blur,
+        edges=Edges(export.grow or 0, export.feather or 0),
+        concealer=Concealer(export.style, export.blur, export.grow, export.feather),
         rate=exact_rate(Fraction(export.fps)) if export.fps else None,
         overwrite=True,
     )

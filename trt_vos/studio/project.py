@@ -153,7 +153,7 @@ class Project:
                 self._note_masks()
             job.advance(is_new or job.phase == "finishing", index if is_new else None)
 
-        if (search := result.options.search) and self._history.searched < self.length:
+        if (search := result.options.search) and self._history.search.searched < self.length:
             known_classes(session.engine.manifest, search.classes)
         missing = {x: self._missing(plan, x) for x in directions}
         firsts = [
@@ -206,7 +206,7 @@ class Project:
         job, source, prompts = self._worker.job, self.source, self.prompts
         plan = self._session.plan_of(prompts)
         frames = range(prompts.start, min(plan.frames.stop, self.length))
-        objects = lanes(prompts, plan, self._session.store, frames)
+        objects = lanes(prompts, plan, self._result, frames)
         tracked = gaps(self._missing(plan), frames) if prompts.first_frames else []
         left = [frame_count(self._missing(plan, x)) for x in (FORWARD, BACKWARD)]
         height, width = source.size

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 
+from trt_vos.results.open_result import OpenResult
 from trt_vos.runtime.prompts.prompt import Corners, Point
 from trt_vos.runtime.prompts.prompt_set import ObjectInfo, PromptSet
-from trt_vos.runtime.propagation.mask_store import MaskStore
 from trt_vos.runtime.propagation.plan import Plan
 from trt_vos.runtime.propagation.ranges import Ranges, gaps, joined, within
 
@@ -46,8 +46,9 @@ def shown_info(prompts: PromptSet, object_id: int) -> ObjectInfo:
     return replace(info, colour=info.colour or _COLOURS[(object_id - 1) % len(_COLOURS)])
 
 
-def lanes(prompts: PromptSet, plan: Plan, store: MaskStore, frames: range) -> list[ObjectLane]:
+def lanes(prompts: PromptSet, plan: Plan, result: OpenResult, frames: range) -> list[ObjectLane]:
     """Each object's lane over these frames, which are those of the range."""
+    store = result.session.store
     coverage, missing, found = store.coverage(plan, frames), store.missing(plan), []
     for x in prompts.ids:
         own, untracked = coverage[x], within(missing.get(x, [(0, frames.stop)]), frames)
@@ -62,7 +63,7 @@ def lanes(prompts: PromptSet, plan: Plan, store: MaskStore, frames: range) -> li
             stored=store.ever_stored(x),
             tracked=gaps(untracked, frames),
             absent=gaps(joined([*own.shown, *untracked]), frames),
-            uncertain=own.uncertain,
+            uncertain=result.uncertain(plan, x, own),
             jumps=own.jumps,
         )
         found.append(lane)

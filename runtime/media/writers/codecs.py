@@ -1,9 +1,8 @@
-"""The four kinds of video, each of which makes packets from a picture and its matte."""
+"""The four kinds of video, each of which makes packets from a picture and its objects."""
 
 import logging
 from dataclasses import dataclass, replace
-from fractions import Fraction
-from typing import Any, cast
+from typing import Any, Generic, TypeVar, cast
 
 import av
 import numpy as np
@@ -12,6 +11,7 @@ from av.packet import PacketSideData, packet_sidedata_type_from_literal
 from av.video.frame import PictureType
 
 from trt_vos.runtime.media.planes import (
+    FULL_RANGE,
     LIMITED_RANGE,
     Colours,
     Converter,
@@ -20,10 +20,11 @@ from trt_vos.runtime.media.planes import (
     planes_of,
 )
 from trt_vos.runtime.media.sources.contract import Source
+from trt_vos.runtime.media.writers.concealing import Concealer, Region
 
 _log = logging.getLogger(__name__)
 _KEYFRAME_GAP = 60
-_BLUR_SHARE = 1 / 60  # of the frame's longer side
+Objects = TypeVar("Objects")  # the form in which a kind of video takes a frame's objects
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,9 @@ class Setting:
     output: OutputContainer
     source: Source
     first: av.VideoFrame
-    blur: float | None  # in pixels
 
 
-class Codec:
+class Codec(Generic[Objects]):
     def __init__(
         self, setting: Setting, codec: str, pixels: str, colours: Colours, **options: str
     ) -> None:
@@ -57,11 +57,11 @@ class Codec:
         self._colours.tag(picture)
         return picture
 
-    def _composed(self, picture: av.VideoFrame, matte: np.ndarray) -> av.VideoFrame:
+    def _composed(self, picture: av.VideoFrame, objects: Objects, /) -> av.VideoFrame:
         raise NotImplementedError
 
-    def encode(self, picture: av.VideoFrame, matte: np.ndarray, pts: int) -> list[Any]:
-        return self.stream.encode(self._stamped(self._composed(picture, matte), pts))
+    def encode(self, picture: av.VideoFrame, objects: Objects, pts: int, /) -> list[Any]:
+        return self.stream.encode(self._stamped(self._composed(picture, objects), pts))
 
 
 def _warn_of_depth(picture: av.VideoFrame, bits: int) -> None:
@@ -74,7 +74,7 @@ def _subsampling(source: Source) -> str:
     return "yuv444p" if any(side % 2 for side in source.size) else "yuv420p"
 
 
-class ProRes(Codec):
+class ProRes(Codec[np.ndarray]):
     """Straight alpha. The colours outside it stay, so that an editor can still move the edge."""
 
     def __init__(self, setting: Setting) -> None:
@@ -90,7 +90,7 @@ class ProRes(Codec):
         return picture_of([*self._converter.planes(picture), alpha], self._pixels)
 
 
-class WebM(Codec):
+class WebM(Codec[np.ndarray]):
     """VP9 has alpha as a second stream. FFmpeg would give both one quality, so we encode it
     ourselves, without loss.
     """
@@ -125,7 +125,7 @@ class WebM(Codec):
         return [packet]
 
 
-class Matte(Codec):
+class Matte(Codec[np.ndarray]):
     """White on black: without loss in MOV, and as H.264 in MP4."""
 
     def __init__(self, setting: Setting) -> None:
@@ -139,10 +139,10 @@ class Matte(Codec):
         return grey.reformat(format=self._pixels, dst_color_range=self._colours.range)
 
 
-class Blur(Codec):
+class Blur(Codec[list[Region]]):
     """H.264, or HEVC for more than 8 bits, since few players take such H.264."""
 
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, concealer: Concealer, setting: Setting) -> None:
         size, colours = setting.source.size, Colours.of(setting.first)
         pixels = _subsampling(setting.source)
         if bits_of(setting.first) > 8:
@@ -153,24 +153,11 @@ class Blur(Codec):
             super().__init__(setting, "libx264", pixels, colours, crf="16", preset="fast")
         self._converter = Converter(size, self._pixels, colours)
         _warn_of_depth(setting.first, 10)
-        sigma = setting.blur or max(size) * _BLUR_SHARE
-        self._graph = graph = av.filter.Graph()
-        graph.link_nodes(
-            graph.add_buffer(
-                None, *size[::-1], av.VideoFormat(self._pixels), time_base=Fraction(1)
-            ),
-            graph.add("gblur", f"sigma={sigma}:steps=3"),
-            graph.add("buffersink"),
-        ).configure()
+        scale = 4 if bits_of(setting.first) > 8 else 1
+        black = 0 if colours.range == FULL_RANGE else 16
+        self._concealer, self._black = concealer, [x * scale for x in (black, 128, 128)]
 
-    def _composed(self, picture: av.VideoFrame, matte: np.ndarray) -> av.VideoFrame:
-        sharp = picture_of(self._converter.planes(picture), self._pixels)
-        if matte.any():
-            self._graph.vpush(sharp)
-            blurred = self._graph.vpull()
-            for plane, soft in zip(planes_of(sharp), planes_of(blurred), strict=True):
-                share = matte if plane.shape == matte.shape else matte[::2, ::2]
-                inside = share > 0
-                kept, weight = plane[inside].astype(np.float32), share[inside] / np.float32(255)
-                plane[inside] = np.rint(kept + (soft[inside] - kept) * weight)
-        return sharp
+    def _composed(self, picture: av.VideoFrame, regions: list[Region]) -> av.VideoFrame:
+        composed = picture_of(self._converter.planes(picture), self._pixels)
+        self._concealer.conceal(planes_of(composed), regions, self._black)
+        return composed

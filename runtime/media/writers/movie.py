@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import av
-import numpy as np
 
 from trt_vos.errors import InputError
 from trt_vos.runtime.media.sources.contract import Source
 from trt_vos.runtime.media.writers.audio import Audio
-from trt_vos.runtime.media.writers.codecs import Codec, Setting
+from trt_vos.runtime.media.writers.codecs import Codec, Objects, Setting
 
 COMMENT = "exported by trt-vos"
 
@@ -29,15 +28,14 @@ def is_our_movie(path: Path) -> bool:
 def write_movie(
     path: Path,
     container: str,
-    kind: Callable[[Setting], Codec],
+    kind: Callable[[Setting], Codec[Objects]],
     source: Source,
     frames: range,
-    mattes: Iterable[np.ndarray],
+    objects: Iterable[Objects],
     *,
     is_whole: bool,
-    blur: float | None = None,
 ) -> None:
-    """Part of a clip is moved to where the clip begins. There must be a matte for each frame."""
+    """Part of a clip is moved to where the clip begins. `objects` has an item for each frame."""
     base, options = source.time_base, {"avoid_negative_ts": "disabled"}
     if container != "webm":
         # An edit list in milliseconds would round the first timestamp.
@@ -54,7 +52,7 @@ def write_movie(
 
         first, start = next_picture(frames.start)
         shift = start - max(source.frame_at(0).time, Fraction(0))
-        codec = kind(Setting(output, source, first, blur))
+        codec = kind(Setting(output, source, first))
         if source.timecode and not frames.start and container != "webm":
             codec.stream.metadata["timecode"] = source.timecode
         audio = source.file and Audio(source.file, output, start, shift, is_whole and not shift)
@@ -69,11 +67,11 @@ def write_movie(
 
         pts, end = -1, Fraction(0)
         timed = chain([(first, start)], map(next_picture, frames[1:]))
-        for matte, (picture, time) in zip(mattes, timed, strict=True):
+        for own, (picture, time) in zip(objects, timed, strict=True):
             pts = max(pts + 1, round((time - shift) / base))
             durations[pts] = picture.duration or max(1, round(1 / source.rate / base))
             end = time + durations[pts] * base
-            mux(codec.encode(picture, matte, pts))
+            mux(codec.encode(picture, own, pts))
             if audio:
                 audio.write_until(time - 1)  # a packet lasts less, so none reaches past the end
         mux(codec.stream.encode(None))

@@ -10,7 +10,7 @@ import av
 import numpy as np
 
 from trt_vos.runtime.media.sources.contract import Frame, Source
-from trt_vos.runtime.media.writers.painting import Painter
+from trt_vos.runtime.media.writers.painting import ClassOf, Painter
 
 _log = logging.getLogger(__name__)
 _TICK = Fraction(1, 120000)  # exact for 24, 25, 30, 50 and 60, and for their 1000/1001 forms
@@ -36,9 +36,9 @@ def _encoder(height: int, width: int, gpu: int | None) -> tuple[str, dict[str, s
 
 @contextmanager
 def overlay_writer(
-    path: Path, source: Source, gpu: int | None = None
+    path: Path, source: Source, gpu: int | None = None, class_of: ClassOf = lambda _: None
 ) -> Iterator[Callable[[Frame, np.ndarray], None]]:
-    painter = Painter()
+    painter = Painter(class_of)
     origin: Fraction | None = None
     pts = -1
     height, width = (side + side % 2 for side in source.size)

@@ -1,4 +1,4 @@
-"""Paints labels on a frame: a tint, an outline, each object's id, and the frame's name.
+"""Paints labels on a frame: a tint, an outline, each object's id and class, and the frame's name.
 
 It works on YUV 4:2:0, which the encoder wants anyway, and where a tint touches a quarter of the
 pixels.
@@ -7,6 +7,7 @@ pixels.
 import colorsys
 import functools
 import math
+from collections.abc import Callable
 
 import av
 import numpy as np
@@ -15,6 +16,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from trt_vos.runtime.media.planes import planes_of
 
+ClassOf = Callable[[int], str | None]  # gives an object's class, if it has one
 _BLACK, _WHITE, _NEUTRAL = 16, 235, 128
 _THREADS = 4  # for the conversion to YUV, which is half of the painting
 
@@ -76,8 +78,8 @@ def _centres(labels: np.ndarray) -> dict[int, tuple[int, int]]:
 
 
 class Painter:
-    def __init__(self) -> None:
-        self._converter = VideoReformatter()
+    def __init__(self, class_of: ClassOf = lambda _: None) -> None:
+        self._class_of, self._converter = class_of, VideoReformatter()
 
     def paint(self, rgb: np.ndarray, labels: np.ndarray, name: str = "") -> av.VideoFrame:
         """A BT.709 frame with `name` in its corner. An odd side gains a line, as 4:2:0 needs."""
@@ -102,7 +104,8 @@ class Painter:
         np.copyto(luma[:, 1:], _WHITE, where=labels[:, 1:] != labels[:, :-1])
         height = max(12, min(labels.shape) // 48 * 2)
         for object_id, centre in _centres(small).items():
-            _stamp(planes, _badge(str(object_id), height), *centre)
+            text = f"{object_id} {self._class_of(object_id) or ''}".strip()
+            _stamp(planes, _badge(text, height), *centre)
         if name:
             _stamp(planes, _badge(name, height), *small.shape)
         return frame

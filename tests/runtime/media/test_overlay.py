@@ -52,3 +52,11 @@ def test_each_object_is_tinted_and_shows_its_id():
     badges = [picture[114:126, 116:124] for picture in (one, seven)]
     assert badges[0].min() < 30 and badges[0].max() > 130
     assert np.abs(badges[0] - badges[1]).max() > 100
+
+
+def test_an_object_with_a_class_shows_it():
+    rgb, labels = np.full((240, 320, 3), 128, np.uint8), np.ones((240, 320), np.uint8)
+    plain, dog, cat = (
+        np.asarray(Painter({1: x}.get).picture(rgb, labels)) for x in (None, "dog", "cat")
+    )
+    assert (dog.max(2) < 30).sum() > 2 * (plain.max(2) < 30).sum() and (dog != cat).any()

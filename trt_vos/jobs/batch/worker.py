@@ -13,6 +13,7 @@ from trt_vos.jobs.infer import Run
 from trt_vos.jobs.request import Request
 from trt_vos.progress import collecting_warnings
 from trt_vos.runtime.engine import Engine
+from trt_vos.runtime.propagation.ranges import frame_count
 
 # After a fault such as an illegal address, CUDA fails every call until the process ends.
 _suspect = threading.Event()
@@ -38,6 +39,7 @@ class Result:
     error: str | None = None
     warnings: list[str] = field(default_factory=list)
     ran_on: str | None = None
+    flagged: int = 0  # the frames that are worth a look
 
 
 @functools.cache
@@ -67,7 +69,8 @@ def track(setup: Setup, request: Request) -> Result:
         cause = str(explained(error)).splitlines()[0]
         return Result(clip, "failed", error=cause, warnings=warnings)
     status: Literal["done", "skipped"] = "skipped" if run.was_complete else "done"
-    return Result(clip, status, record.frames, None, warnings, engine.description)
+    flagged = frame_count(record.review)
+    return Result(clip, status, record.frames, None, warnings, engine.description, flagged)
 
 
 def end() -> None:

@@ -1,12 +1,13 @@
 """The exports that are made from mattes: videos and EXR frames."""
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from trt_vos.errors import InputError
 from trt_vos.jobs.export_results import destination
+from trt_vos.jobs.export_results.as_blur import blurred_regions
 from trt_vos.jobs.export_results.options import ExportedClip, ExportOptions
 from trt_vos.results.reader import StoredFrame
 from trt_vos.runtime.media.writers import codecs, exr
@@ -16,17 +17,14 @@ from trt_vos.storage import atomic_write
 _MAX_LAYERS = 1000  # Nuke holds 1023 channels
 
 
-class VideoKind(NamedTuple):
-    codec: Callable[[codecs.Setting], codecs.Codec]
-    endings: tuple[str, ...]  # of its file; the first is the default
-
-
+# The endings of each kind of video's file. The first is the default.
 VIDEOS = {
-    "prores": VideoKind(codecs.ProRes, (".mov",)),
-    "webm": VideoKind(codecs.WebM, (".webm",)),
-    "matte": VideoKind(codecs.Matte, (".mov", ".mp4")),
-    "blur": VideoKind(codecs.Blur, (".mp4", ".mov")),
+    "prores": (".mov",),
+    "webm": (".webm",),
+    "matte": (".mov", ".mp4"),
+    "blur": (".mp4", ".mov"),
 }
+_CODECS = {"prores": codecs.ProRes, "webm": codecs.WebM, "matte": codecs.Matte}
 
 
 def _mattes(
@@ -45,20 +43,17 @@ def _union(options: ExportOptions, clip: ExportedClip, frame: StoredFrame) -> np
 
 def write_video(options: ExportOptions, clip: ExportedClip) -> None:
     frames, source = clip.result.frames, clip.source
-    if source.file and source.file.resolve() == options.out.resolve():
-        raise InputError(f"{options.out} is the source; choose another --out")
-    reaches_end = clip.result.reaches_end or frames.stop == source.count
+    container, is_whole = options.out.suffix[1:].lower(), clip.is_whole
     with atomic_write(options.out.resolve(), locked=True) as draft:
-        write_movie(
-            draft,
-            options.out.suffix[1:].lower(),
-            VIDEOS[options.format].codec,
-            source,
-            frames,
-            (_union(options, clip, frame) for frame in clip.frames()),
-            is_whole=reaches_end and not frames.start,
-            blur=options.blur,
-        )
+        if options.format == "blur":
+            blur, regions = partial(codecs.Blur, options.concealer), blurred_regions(options, clip)
+            write_movie(draft, container, blur, source, frames, regions, is_whole=is_whole)
+        else:
+            kind, mattes = (
+                _CODECS[options.format],
+                (_union(options, clip, x) for x in clip.frames()),
+            )
+            write_movie(draft, container, kind, source, frames, mattes, is_whole=is_whole)
 
 
 def write_exr_frames(options: ExportOptions, clip: ExportedClip) -> None:

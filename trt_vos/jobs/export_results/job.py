@@ -5,24 +5,40 @@ from pathlib import Path
 
 from trt_vos.errors import InputError
 from trt_vos.jobs.export_results import destination
+from trt_vos.jobs.export_results.as_blur import check_can_blur
 from trt_vos.jobs.export_results.as_data_set import write_data_set
 from trt_vos.jobs.export_results.as_mattes import VIDEOS, write_exr_frames, write_video
 from trt_vos.jobs.export_results.finished import FinishedResult, class_of, result_folders
 from trt_vos.jobs.export_results.options import ExportedClip, ExportOptions
 from trt_vos.runtime.media.writers.data_sets import DATA_SETS
 from trt_vos.runtime.media.writers.samples import Identity
+from trt_vos.runtime.propagation.ranges import frame_count
 
 FORMATS = (*VIDEOS, "exr", *DATA_SETS)
 
 
 def default_name(result: Path, kind: str) -> str:
     """The default name of a result's export in a format."""
-    ending = VIDEOS[kind].endings[0] if kind in VIDEOS else ""
+    ending = VIDEOS[kind][0] if kind in VIDEOS else ""
     return f"{result.resolve().name.removesuffix('-vos')}-{kind}{ending}"
 
 
 def _is_meant(words: Sequence[str], *names: object) -> bool:
     return bool({str(x).casefold() for x in names if x} & {x.casefold() for x in words})
+
+
+def check_out(kind: str, out: Path, overwrite: bool) -> None:
+    if kind not in VIDEOS:
+        destination.check_folder(out, overwrite)
+        return
+    if out.suffix.lower() not in VIDEOS[kind]:
+        raise InputError(f"for {kind}, --out must end in {' or '.join(VIDEOS[kind])}")
+    destination.check_video(out, overwrite)
+
+
+def check_is_not_source(out: Path, source: Path | None) -> None:
+    if source and source.resolve() == out.resolve():
+        raise InputError(f"{out} is the source; choose another --out")
 
 
 class ExportJob:
@@ -40,17 +56,26 @@ class ExportJob:
                 f"export one at a time, such as {results[0].folder}"
             )
         self._check_objects(results)
-        self._check_out()
+        check_out(options.format, options.out, options.overwrite)
         self._clips = [
             ExportedClip(x, x.open_source(options.video, options.accepts_changes)) for x in results
         ]
         for clip in self._clips:
             clip.result.check_whole(clip.source)
+            check_is_not_source(options.out, clip.source.file)
             if options.rate and clip.source.file:
                 raise InputError("--fps is for a folder of frames; a video keeps its own timing")
             clip.source.rate = options.rate or clip.source.rate
         self.classes = list(dict.fromkeys(options.classes))
         self._identify()
+        if options.format == "blur":
+            check_can_blur(self._clips[0])
+        # The number of frames that are worth a look, in each result that has any.
+        self.flagged = {
+            x.result.folder: count
+            for x in self._clips
+            if (count := frame_count(x.result.record.review_of(x.objects)))
+        }
         self.frames = sum(len(x.frames) for x in results)
         self.objects = sum(len(x.objects) for x in self._clips)
 
@@ -64,15 +89,6 @@ class ExportJob:
                     f"{self._options.result} has no object {word!r}; "
                     f"it has {', '.join(map(str, known)) or 'none'}"
                 )
-
-    def _check_out(self) -> None:
-        options = self._options
-        if options.format not in VIDEOS:
-            destination.check_folder(options.out, options.overwrite)
-            return
-        if options.out.suffix.lower() not in (endings := VIDEOS[options.format].endings):
-            raise InputError(f"for {options.format}, --out must end in {' or '.join(endings)}")
-        destination.check_video(options.out, options.overwrite)
 
     def _identify(self) -> None:
         """Ids stay as they are in the first clip, and each later clip's follow the last."""

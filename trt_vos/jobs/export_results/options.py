@@ -8,6 +8,7 @@ from pathlib import Path
 from trt_vos.jobs.export_results.finished import FinishedResult
 from trt_vos.results.reader import ResultReader, StoredFrame
 from trt_vos.runtime.media.sources.contract import Source
+from trt_vos.runtime.media.writers.concealing import Concealer
 from trt_vos.runtime.media.writers.edges import Edges
 from trt_vos.runtime.media.writers.samples import Identity
 
@@ -29,7 +30,7 @@ class ExportOptions:
     accepts_changes: bool = False
     edges: Edges = field(default_factory=Edges)
     soft: bool = False
-    blur: float | None = None
+    concealer: Concealer = field(default_factory=Concealer)  # takes the place of `edges` in a blur
     rate: Fraction | None = None  # for a folder of frames
     overwrite: bool = False
 
@@ -44,6 +45,12 @@ class ExportedClip:
 
     def __post_init__(self) -> None:
         self.reader = ResultReader(self.result.folder, self.source)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the result has every frame of its source."""
+        frames = self.result.frames
+        return not frames.start and (self.result.reaches_end or frames.stop == self.source.count)
 
     def frames(self) -> Iterator[StoredFrame]:
         for index in self.result.frames:

@@ -41,6 +41,7 @@ function showOptions() {
     const input = find("input", HTMLInputElement, label);
     const hasOwnRate = input.name === "fps" && state.project?.clip.is_video;
     label.hidden = input.disabled = !taken.includes(input.name) || Boolean(hasOwnRate);
+    if (EDGES.includes(input.name)) input.placeholder = format === "blur" ? "auto" : "0";
   }
   find("#export-start", HTMLButtonElement).disabled = !chosen.has("objects");
 }
