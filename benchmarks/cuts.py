@@ -1,9 +1,10 @@
 """Whether an object goes on only where it is recognised, in edited video.
 
-python benchmarks/cuts.py ENGINE [--clips DIR] [--others 1 5]
+python benchmarks/cuts.py ENGINE [--clips DIR] [--others 1 5] [--jump]
 
-Each clip is cut in half, and the start of another clip is put between the halves. `--others` says
-which: 1 is the next clip by name. Then the singer of `edited/concert.mp4` is tracked from a box.
+The singer of `edited/concert.mp4` is tracked from a box. Then each DAVIS clip, A, is spliced with
+the start of another, B. `--others` says which: 1 is the next clip by name. A goes on where it left
+off, or with `--jump` its first and last frames are used.
 """
 
 import argparse
@@ -23,11 +24,12 @@ FOUND = 0.5  # the mean IoU in the third shot from which an object is found agai
 SINGER, SECOND_SHOT = (390, 30, 609, 358), range(82, 211)
 
 
-def splice(engine: Engine, own: tuple[Path, list[Path]], other: Path) -> list[int]:
+def splice(engine: Engine, own: tuple[Path, list[Path]], other: Path, jumps: bool) -> list[int]:
     """Counts B's frames, those with a mask and those flagged, A's objects and those found again."""
     folder, truth = own
     middle = len(truth) // 2
-    halves = truth[:middle][-SHOT:], truth[middle:][:SHOT]
+    start, end = slice(SHOT), slice(-SHOT, None)
+    halves = truth[:middle][start if jumps else end], truth[middle:][end if jumps else start]
     first, last = ([Image.open(folder / f"{x.stem}.jpg") for x in half] for half in halves)
     between = [Image.open(x).resize(first[0].size) for x in sorted(other.glob("*.jpg"))[:SHOT]]
     frames = [np.asarray(x) for x in (*first, *between, *last)]
@@ -44,11 +46,11 @@ def splice(engine: Engine, own: tuple[Path, list[Path]], other: Path) -> list[in
     return [len(in_b), masked, flagged, len(scores), sum(int(x >= FOUND) for x in scores)]
 
 
-def splices(engine: Engine, clips: Path, others: list[int]) -> None:
+def splices(engine: Engine, clips: Path, others: list[int], jumps: bool) -> None:
     named, rows, began = list(sequences(clips).items()), [], time.perf_counter()
     for number, (name, own) in enumerate(named):
         for other, (folder, _) in (named[(number + x) % len(named)] for x in others):
-            rows.append([name, other, *splice(engine, own, folder)])
+            rows.append([name, other, *splice(engine, own, folder, jumps)])
     totals = ["all", "", *np.sum([x[2:] for x in rows], 0)]
     heads = ["A", "B", "B's frames", "with a mask", "flagged", "objects", "found again"]
     print_table(heads, [*rows, totals])
@@ -71,11 +73,12 @@ def main() -> None:
     parser.add_argument("engine")
     parser.add_argument("--clips", type=Path, default=Path("../shared/clips"))
     parser.add_argument("--others", type=int, nargs="+", default=[1, 5])
+    parser.add_argument("--jump", action="store_true")
     options = parser.parse_args()
     engine = Engine(options.engine)
     print(engine.description)
     concert(engine, options.clips / "edited/concert.mp4")
-    splices(engine, options.clips, options.others)
+    splices(engine, options.clips, options.others, options.jump)
 
 
 if __name__ == "__main__":

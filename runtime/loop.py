@@ -179,6 +179,8 @@ class Loop:
         frame = self._frames.get(index, FORWARD, self.plan_of().frames)
         masks = self._planning(index, lambda plan: self._preview(plan, frame))
         searching.search(self, frame, masks)
+        if not self._outdated(self.plan_of(), index, FORWARD):  # the search was all its work
+            self.propagator.on_frame(frame, True)
 
     def track(self, index: int, direction: int | None = None) -> None:
         """Track the masks that a frame lacks, in one direction or in both, and those on the way."""

@@ -51,7 +51,7 @@ def _entry(loop: "Loop", found: PromptSet, index: int, object_id: int, lowest: i
     if (own := next(refills, None)) is None:  # the user has removed the object
         return index
     for before in own.frames[::BACKWARD]:
-        loop.refiller.track(trial, [own], before)
+        loop.refiller.track(trial, [own], before, counts=False)
         mask = loop.store.get(before, {object_id: own.at(before).hash})[object_id].packed
         others = loop.masks(known, before)
         shown = {x: y.packed for x, y in others.objects.items() if y.packed.area}

@@ -50,10 +50,12 @@ class Findings:
     ) -> None:
         self._core, self._options, self._taken = core, options, taken
         self._index, self._rgb, self._key = index, rgb, _ = frame
-        self._next_id, self._found = state.next_id, {x.id: x for x in state.found}
+        # An object that the user starts afresh is the user's from then on.
+        self._found = {x.id: x for x in state.found if x.id not in masks.new}
+        self._next_id = state.next_id
         self._tracked, self._prompted = set(masks.objects), masks.prompted
         self._shown = {x: own.packed for x, own in masks.objects.items() if own.packed.area}
-        self.classes = {x.id: x.class_name for x in state.found}
+        self.classes = {x: own.class_name for x, own in self._found.items()}
         self.annotations: dict[int, Annotation] = {}
         self.starts: list[int] = []  # the objects that are found here, or found again
         self.boxes: dict[int, list[Box]] = defaultdict(list)

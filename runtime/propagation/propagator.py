@@ -142,7 +142,7 @@ class Propagator:
         with naming_frame(frame.name):
             return self.core.preview(annotations)
 
-    def _step(self, plan: Plan, passes: Sequence[Pass], index: int) -> None:
+    def _step(self, plan: Plan, passes: Sequence[Pass], index: int, counts: bool = True) -> None:
         frame = self.frames.get(index, passes[0].direction, plan.frames)
         began = time.monotonic()
         masks = self._predicted(passes, frame, is_previewed=False)
@@ -162,7 +162,7 @@ class Propagator:
         self._unsaved, self._dropped_since = set(self._held), None
         self._unsaved_frames += 1
         self._unsaved_seconds += time.monotonic() - began
-        self.on_frame(frame, is_new)
+        self.on_frame(frame, is_new and counts)
         self._save_if_due(plan)
 
     def _approach(self, plan: Plan, passes: Sequence[Pass], index: int) -> None:
@@ -176,10 +176,10 @@ class Propagator:
                     return
                 self._step(plan, due, first)
 
-    def track(self, plan: Plan, passes: Sequence[Pass], index: int) -> None:
-        """Track one of the `batches` up to a frame and through it."""
+    def track(self, plan: Plan, passes: Sequence[Pass], index: int, counts: bool = True) -> None:
+        """Track one of the `batches` through a frame, which `counts` as progress or not."""
         self._approach(plan, passes, index)
-        self._step(plan, passes, index)
+        self._step(plan, passes, index, counts)
 
     def preview(self, plan: Plan, passes: Sequence[Pass], frame: Frame) -> Masks:
         """A batch's masks on a frame, which are neither stored nor remembered.

@@ -1,5 +1,6 @@
 import json
 import shutil
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,9 @@ from PIL import Image
 from standins.colour_engine import BLUE, GREEN, RED, YELLOW
 from support import squares
 from support.running import iou, masks_in, result_in
-from trt_vos import InputError, Prompt, Tracker, track
+from trt_vos import Engine, InputError, Prompt, Tracker, track
 from trt_vos.jobs import infer as job
+from trt_vos.jobs.request import Request
 from trt_vos.runtime.detection.detector import Detection
 
 
@@ -92,7 +94,7 @@ def test_found_objects_are_corrected_by_their_ids(infer, cli):
     assert run["tracked"] == 0 and len(list(Path("street-vos/mattes/2").iterdir())) == 6
 
 
-@pytest.mark.parametrize("stop_after", [3, 9, 12])
+@pytest.mark.parametrize("stop_after", [3, 8, 11])
 def test_a_stopped_run_resumes_to_the_same_result(stop_after, infer, cli, monkeypatch):
     flags = (*infer, "--detect", "person,dog", "--detect-every", 4, "--cutouts", "--coco")
     whole = cli.json(*flags, "--out", "whole")
@@ -171,3 +173,12 @@ def test_a_result_converts_to_detections(detecting):
         0.95
     )
     assert len(empty.to_detections()) == 0
+
+
+def test_a_search_that_finds_nobody_shows_its_progress_and_can_be_stopped(detecting, cli):
+    request = Request(str(squares.save("empty", [squares.frame()] * 9)), Path("out"), detect="dog")
+    stop = threading.Event()
+    with pytest.raises(KeyboardInterrupt, match="3 frames are done"):
+        job.Run(Engine(detecting), request).execute(
+            on_frame=lambda n: n == 3 and stop.set(), stop=stop
+        )

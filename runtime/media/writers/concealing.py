@@ -10,7 +10,7 @@ from PIL import Image
 from scipy import ndimage
 
 from trt_vos.runtime.inference.grid import Rect
-from trt_vos.runtime.masks.packed import Box, PackedMask
+from trt_vos.runtime.masks.packed import Box
 
 Style = Literal["blur", "mosaic", "solid"]
 STYLES = get_args(Style)
@@ -55,14 +55,15 @@ class Concealer:
         for left, top, right, bottom in boxes:
             if (box := Rect(top, left, bottom, right) & frame).overlaps(frame):
                 covered[box.slices] |= _is_poor(mask, box)
-        if not (packed := PackedMask.of(covered)).area:
+        if not (area := np.count_nonzero(covered)):
             return None
+        own, side = Rect.around(covered), max(frame.shape)
         # A sliver, as of someone who enters the picture, is as large as its length suggests.
-        size, side = max(math.sqrt(packed.area), max(packed.rect.shape) / 3), max(frame.shape)
+        size = max(math.sqrt(area), max(own.shape) / 3)
         margin = max(_MARGIN * size, _MIN_MARGIN * side, 2) if self.margin is None else self.margin
         feather = _FEATHER * size if self.feather is None else self.feather
         reach = math.ceil(max(margin, 0) + feather) + 1
-        rect = (packed.rect.moved(-reach, -reach) | packed.rect.moved(reach, reach)) & frame
+        rect = (own.moved(-reach, -reach) | own.moved(reach, reach)) & frame
         inside = covered[rect.slices]
         if margin < 0 and not inside.all():
             inside = ndimage.distance_transform_edt(inside) > -margin
