@@ -15,8 +15,8 @@ from trt_vos.runtime.masks.packed import Box
 Style = Literal["blur", "mosaic", "solid"]
 STYLES = get_args(Style)
 # Shares of an object's size, which is the side of a square of its area:
-_STRENGTH, _MARGIN, _FEATHER = 1 / 5, 1 / 12, 1 / 24
-_MIN_STRENGTH, _MIN_MARGIN = 1 / 100, 1 / 400  # shares of the frame's longer side
+_STRENGTH, _MARGIN, _FEATHER = 1 / 5, 1 / 4, 1 / 24
+_MIN_STRENGTH, _MIN_MARGIN = 1 / 100, 1 / 200  # shares of the frame's longer side
 _BLUR_CELLS = 2  # a blur is made on a grid with so many cells to its deviation
 _MOSAIC_CELL = 2  # the side of a mosaic's cell, in deviations of the blur that it stands for
 _MIN_FILL = 0.25  # of a detector's box; a mask with less of it is poor
