@@ -20,6 +20,7 @@ from trt_vos.runtime.media.sources.opening import Clip, open_source
 from trt_vos.runtime.prompts.history import History
 from trt_vos.runtime.prompts.prompt import Annotation, Prompt, annotations_of
 from trt_vos.runtime.prompts.prompt_set import Changes, PromptSet
+from trt_vos.runtime.propagation.mask_store import MaskStore
 from trt_vos.runtime.propagation.plan import BACKWARD, Plan
 from trt_vos.runtime.propagation.snapshots import Snapshots
 from trt_vos.runtime.result import FrameResult
@@ -56,7 +57,9 @@ class Session(Loop):
             if source.is_live:
                 raise InputError("a session needs a clip that it can read again; use track()")
             history = History(PromptSet(forward_only=forward_only))
-            storage = Storage(history, snapshots=Snapshots(own(scratch_folder())), search=search)
+            folder = own(scratch_folder())
+            store = own(closing(MaskStore(folder / "masks.sqlite", is_temporary=True)))
+            storage = Storage(history, store, Snapshots(folder), search=search)
             super().__init__(loaded, source, storage, owned.pop_all())
 
     def _index(self, frame: int | str) -> int:

@@ -101,8 +101,9 @@ def test_the_clip_fills_every_bank_and_writes_over_it(memory, either_family, mon
     clip, _ = long_clip.lengthened(Clip(frames, truth[0]), manifest)
     last = len(clip.frames) - 1
     present = dict.fromkeys(("row_areas", "column_areas"), np.ones(1))
+    present["labels"] = np.ones(1)
     idle = FunctionBackend(
-        "idle", lambda stage: lambda _: present if "spans" in stage.inputs else {}
+        "idle", lambda stage: lambda _: {x: y for x, y in present.items() if x in stage.outputs}
     )
     exercise(manifest, manifest.networks[0], idle, clip)
     assert lengths and overwritten == set(lengths)

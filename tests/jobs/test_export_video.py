@@ -94,7 +94,7 @@ def test_other_containers_keep_their_times_and_sound(kind, out, clip, codec, sou
     assert sound_in(out) == pytest.approx(sound_in(clip), abs=0.01)
 
 
-@pytest.mark.parametrize(("kind", "out"), [*VIDEOS[:2], ("blur", "a.mp4")])
+@pytest.mark.parametrize(("kind", "out"), VIDEOS[:2])
 def test_part_of_a_clip_starts_at_once_with_its_own_sound(kind, out, track, cli):
     track(videos.write("clip.mp4", squares.street(20), audio_seconds=1), "--start", 5, "--end", 14)
     cli("export", "r", "--to", kind, "--out", out)

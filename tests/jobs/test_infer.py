@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 from pycocotools.coco import COCO
 
-from support import videos
+from support import squares, videos
 from support.running import (
     COMMAND,
     box_of,
@@ -227,13 +227,16 @@ def test_the_last_line_names_a_cut_and_a_sudden_change_of_area(colours, cli):
     frames, truth = drawn(30, objects=1)
     covered = frames[8].copy()
     covered[:, : centre_of(truth[8])[0]] = frames[8][:, :1]
-    videos.write("a.mp4", [*frames[:8], covered, *frames[9:20], *(x[::-1] for x in frames[20:])])
+    videos.write(
+        "a.mp4", [*frames[:8], covered, *frames[9:20], *[squares.scenery(0, (144, 256))] * 9]
+    )
     write_labels(Path("first.png"), truth[0])
     assert cli("infer", "a.mp4", "--engine", colours, "--mask", "first.png").endswith(
         "worth a look: 00008 to 00009, 00020\n"
     )
     run = json.loads(Path("a-vos/run.json").read_text())
-    assert (run["cuts"], run["objects"][0]["jumps"]) == ([20], [[8, 9]])
+    assert (run["cuts"], run["objects"][0]["jumps"]) == ([20], [[8, 9], [20, 20]])
+    assert run["objects"][0]["unrecognised"] == [[20, 28]]
 
 
 def test_the_only_engine_folder_in_build_need_not_be_named(colours, fish, cli):

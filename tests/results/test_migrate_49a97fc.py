@@ -32,7 +32,9 @@ def _copied(cli):
 def test_a_finished_result_is_complete_as_it_is(out, detecting, cli):
     arguments = ("infer", "frames", "--engine", detecting, *OPTIONS[out], "--out", out)
     assert cli.json(*arguments, "--resume")["skipped"]
-    assert result_in(out) == result_in(STORED / out)
+    files, run = result_in(out)
+    assert not any(x.pop("unrecognised") for x in run["objects"])
+    assert (files, run) == result_in(STORED / out)
 
 
 @pytest.mark.parametrize("out", [*OPTIONS, "studio"])

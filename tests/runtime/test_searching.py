@@ -169,5 +169,5 @@ def test_with_either_family_a_found_object_is_tracked_back(either_family, detect
     storage = Storage(History(PromptSet()), search=SearchOptions(("person",)))
     with closing(open_source(frames)) as source, Loop(engine, source, storage) as loop:
         found = [loop.masks(plan, frame.index) for plan, frame in loop.walk(range(4))]
-    alone = list(track(frames, engine, (frames[3] == GREEN).all(2) * 2, frame=3))
+    alone = list(track(frames, engine, found[3].mask(2) * 2, frame=3))
     assert found[2].mask(2).any() and np.array_equal(found[2].mask(2), alone[2].objects[2].mask)

@@ -32,7 +32,7 @@ def test_bf16_says_so_and_gives_nearly_the_same_masks(sam2, fish, cli):
     cli(*arguments, "--out", "fp32")
     for ours, exact in zip(masks_in("bf16").values(), masks_in("fp32").values(), strict=True):
         assert min(iou(ours == x, exact == x) for x in (1, 2)) > 0.97
-    assert "back end changed" in cli.refuses(*arguments, "--out", "bf16", "--resume")
+    assert json.loads(cli(*arguments, "--out", "bf16", "--resume"))["skipped"]
 
 
 @pytest.mark.parametrize(("in_bf16", "chosen"), [(0.5, "openvino"), (0.95, "onnxruntime")])
