@@ -111,13 +111,13 @@ def schoolgirls(shared, kind, part):
 
 
 @pytest.mark.thorough
-def test_a_person_who_walks_in_is_picked_up(sam2_default, shared):
+def test_a_person_who_walks_in_is_picked_up_and_tracked_back(sam2_default, shared):
     frames, truth = (
         schoolgirls(shared, x, np.s_[240:])[9:19:3] for x in ("JPEGImages", "Annotations")
     )
     results = list(track(frames, sam2_default, detect="person", detect_every=3))
-    assert [list(x.objects) for x in results] == [[1], [1], [1], [1, 2]]
-    assert iou(results[-1].labels == 2, truth[-1] == 1) > 0.8
+    assert list(results[-1].objects) == [1, 2]
+    assert all(iou(results[n].labels == 2, truth[n] == 1) > 0.8 for n in (2, 3))
 
 
 @pytest.mark.slow
