@@ -19,11 +19,6 @@ def _box_iou(first: Sequence[float], second: Sequence[float]) -> float:
     return shared / (sum((x[2] - x[0]) * (x[3] - x[1]) for x in (first, second)) - shared)
 
 
-def mask_iou(first: PackedMask, second: PackedMask) -> float:
-    shared = first.shared_area(second)
-    return shared / max(1, first.area + second.area - shared)
-
-
 def alike(ids: Collection[int], classes: Classes, class_name: str) -> list[int]:
     """The objects that may be of a class. One that the user marked may be of any."""
     return [x for x in ids if classes.get(x, class_name) == class_name]
@@ -60,5 +55,5 @@ def owner(mask: PackedMask, class_name: str, shown: Shown, classes: Classes) -> 
     shared = {x: mask.shared_area(shown[x]) for x in alike(shown, classes, class_name)}
     is_part = sum(shared.values()) >= SAME * mask.area
     owners = [x for x, area in shared.items() if is_part or area > SAME * shown[x].area]
-    same = (x for x, packed in shown.items() if mask_iou(mask, packed) > SAME)
+    same = (x for x, packed in shown.items() if mask.iou(packed) > SAME)
     return max(owners, key=shared.__getitem__) if owners else next(same, None)

@@ -9,7 +9,7 @@ from itertools import combinations
 import numpy as np
 
 from trt_vos.errors import InputError
-from trt_vos.runtime.detection.association import alike, filler, mask_iou, matched, owner
+from trt_vos.runtime.detection.association import alike, filler, matched, owner
 from trt_vos.runtime.detection.detector import MIN_SCORE, Detection
 from trt_vos.runtime.detection.search import Found, SearchOptions, SearchState
 from trt_vos.runtime.inference.appearance import Appearance, Colours, colours_of
@@ -102,7 +102,7 @@ class Findings:
         """Where two objects have one mask, end the one whose colours it has less of."""
         shown = self._shown
         for pair in combinations(self._ours(shown), 2):
-            if shown.keys() >= {*pair} and mask_iou(*(shown[x] for x in pair)) > _DUPLICATE:
+            if shown.keys() >= {*pair} and shown[pair[0]].iou(shown[pair[1]]) > _DUPLICATE:
                 self._end(min(pair[::-1], key=lambda x: self._likeness(x, self._colours(shown[x]))))
 
     def _note_box(self, object_id: int, detection: Detection) -> None:
@@ -178,7 +178,7 @@ class Findings:
         own = PackedMask.of(mask)
         if x is not None:
             can_mend = detection.score >= _REPROMPTING and detection.class_name == self.classes[x]
-            if can_mend and own.area and mask_iou(own, shown[x]) < _DRIFTED_BELOW:
+            if can_mend and own.area and own.iou(shown[x]) < _DRIFTED_BELOW:
                 self._prompt(x, detection, own)
             self._confirm(x, detection)
         elif len(self._tracked) >= MAX_OBJECTS:

@@ -47,10 +47,5 @@ def label_map(size: tuple[int, int], objects: Mapping[int, ObjectMask]) -> np.nd
 
 def duplicates(objects: Mapping[int, ObjectMask], new: Collection[int]) -> list[tuple[int, int]]:
     """The pairs of a `new` object and any other that have nearly the same mask."""
-    pairs = []
-    for pair in sorted({(min(x, y), max(x, y)) for x in new for y in objects if x != y}):
-        first, second = (objects[x].packed for x in pair)
-        shared = first.shared_area(second)
-        if shared > _NEARLY_EQUAL * (first.area + second.area - shared):
-            pairs.append(pair)
-    return pairs
+    pairs = sorted({(min(x, y), max(x, y)) for x in new for y in objects if x != y})
+    return [(x, y) for x, y in pairs if objects[x].packed.iou(objects[y].packed) > _NEARLY_EQUAL]

@@ -61,5 +61,9 @@ class PackedMask:
         first, second = (x.inside()[shared.relative_to(x.rect).slices] for x in (self, other))
         return int(np.count_nonzero(first & second))
 
+    def iou(self, other: "PackedMask") -> float:
+        shared = self.shared_area(other)
+        return shared / max(1, self.area + other.area - shared)
+
 
 EMPTY = PackedMask.of(np.zeros((1, 1), bool))

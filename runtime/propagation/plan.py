@@ -129,7 +129,7 @@ class Plan:
             for index in (n for n in own if n >= first):
                 groups[FORWARD, 0 if is_joint else x][index].append(own[index])
             for span in prompts.backward_spans(x):
-                # Where a search ended the object is of no account to a pass that goes back.
+                # Only the user's marks act on the way back. A removal by the search does not.
                 behind = {n: [own[n]] for n in own if n in span and own[n].score is None}
                 behind[span.stop] = [own[span.stop]]
                 if span.stop == first and not prompts.is_found(x):

@@ -1,5 +1,6 @@
 """Sets of frames, as sorted lists of first and last frames."""
 
+import sys
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 
@@ -36,12 +37,7 @@ def within(ranges: Ranges, frames: range) -> Ranges:
 
 
 def outside(ranges: Ranges, frames: range) -> Ranges:
-    before = [
-        (first, min(last, frames.start - 1)) for first, last in ranges if first < frames.start
-    ]
-    return before + [
-        (max(first, frames.stop), last) for first, last in ranges if last >= frames.stop
-    ]
+    return within(ranges, range(frames.start)) + within(ranges, range(frames.stop, sys.maxsize))
 
 
 def joined(ranges: Iterable[tuple[int, int]]) -> Ranges:

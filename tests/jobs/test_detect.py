@@ -94,8 +94,8 @@ def test_found_objects_are_corrected_by_their_ids(infer, cli):
     assert run["tracked"] == 0 and len(list(Path("street-vos/mattes/2").iterdir())) == 6
 
 
-@pytest.mark.parametrize("stop_after", [3, 8, 11])
-def test_a_stopped_run_resumes_to_the_same_result(stop_after, infer, cli, monkeypatch):
+@pytest.mark.parametrize(("stop_after", "left"), [(3, 12), (8, 7), (11, 1)])
+def test_a_stopped_run_resumes_to_the_same_result(stop_after, left, infer, cli, monkeypatch):
     flags = (*infer, "--detect", "person,dog", "--detect-every", 4, "--cutouts", "--coco")
     whole = cli.json(*flags, "--out", "whole")
     with monkeypatch.context() as patch:
@@ -106,7 +106,7 @@ def test_a_stopped_run_resumes_to_the_same_result(stop_after, infer, cli, monkey
 
         patch.setattr(job.Run, "execute", stopping)
         cli(*flags, status=130)
-    assert cli.json(*flags, "--resume")["tracked"] <= whole["tracked"] - stop_after + 2
+    assert (whole["tracked"], cli.json(*flags, "--resume")["tracked"]) == (15, left)
     assert result_in("street-vos") == result_in("whole")
 
 
