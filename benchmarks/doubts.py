@@ -41,12 +41,12 @@ def flagged_frames(clip: TrackedClip) -> dict[str, np.ndarray]:
 
 def found_cuts(clips: list[TrackedClip]) -> list[bool]:
     """For each way to follow the first frames of a clip with another clip of their size."""
-    starts = [[frame.rgb for frame in islice(clip.frames(), 5)] for clip in clips]
+    starts = [[frame.pixels for frame in islice(clip.frames(), 5)] for clip in clips]
     found = []
     for first, second in permutations(starts, 2):
-        if first[0].shape == second[0].shape:
+        if first[0].size == second[0].size:
             finder = CutFinder()
-            found.append([finder.starts_shot(rgb) for rgb in (*first, second[0])][-1])
+            found.append([finder.starts_shot(x.thumbnail) for x in (*first, second[0])][-1])
     return found
 
 

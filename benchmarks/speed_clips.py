@@ -4,6 +4,7 @@ They are read from a folder that holds `davis/`, `davis-more/`, `crowd/` and `lo
 docs/performance.md says where those come from.
 """
 
+import subprocess
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from PIL import Image
 
 from trt_vos.checks import scores
 from trt_vos.runtime.masks.packed import box_of
+from trt_vos.runtime.media.sources.opening import open_source
 
 _IN_4K, _SHORT_FRAMES = ("libby", "bmx-trees", "drift-chicane"), 14
 _4K, _CORNER_IN_4K = (3840, 2160), (2100, 600)
@@ -54,6 +56,35 @@ def sequences(root: Path) -> dict[str, tuple[Path, list[Path]]]:
 
 def davis(root: Path, work: Path) -> Iterator[Clip]:
     return (_labelled(name, *files) for name, files in sequences(root).items())
+
+
+def _as_h264(root: Path, work: Path) -> Iterator[tuple[str, Path, list[Path]]]:
+    """The labelled part of each DAVIS clip as a video, with its masks named as its frames are."""
+    for name, (frames, truth) in sequences(root).items():
+        video, masks = work / "h264" / f"{name}.mp4", work / "h264" / name
+        if not video.exists():
+            masks.mkdir(parents=True, exist_ok=True)
+            for index, path in enumerate(truth):
+                (masks / f"{index:05d}.png").write_bytes(path.read_bytes())
+            jpegs = b"".join((frames / f"{x.stem}.jpg").read_bytes() for x in truth)
+            command = ["ffmpeg", "-v", "error", "-i", "-", "-crf", "14", "-pix_fmt", "yuv420p"]
+            subprocess.run([*command, video], input=jpegs, check=True)
+        yield name, video, sorted(masks.glob("*.png"))
+
+
+def in_yuv(root: Path, work: Path) -> Iterator[Clip]:
+    """DAVIS as H.264, whose colours a stage converts."""
+    return (_labelled(*clip) for clip in _as_h264(root, work))
+
+
+def in_rgb(root: Path, work: Path) -> Iterator[Clip]:
+    """The frames of `in_yuv`, converted beforehand by FFmpeg."""
+    for name, video, truth in _as_h264(root, work):
+        if not (folder := video.with_suffix(".rgb")).exists():
+            folder.mkdir()
+            for frame in open_source(video).frames():
+                Image.fromarray(frame.rgb).save(folder / f"{frame.name}.png", compress_level=1)
+        yield _labelled(name, folder, truth)
 
 
 def short(root: Path, work: Path) -> Iterator[Clip]:
@@ -117,4 +148,4 @@ def panda(root: Path, work: Path) -> Iterator[Clip]:
     yield _boxed(root / "long/panda.mpg")
 
 
-SETS = {x.__name__: x for x in (davis, short, in_4k, crowd, pedestrians, panda)}
+SETS = {x.__name__: x for x in (davis, in_yuv, in_rgb, short, in_4k, crowd, pedestrians, panda)}

@@ -1,7 +1,7 @@
 """Reads and checks an engine folder, and replaces one without a half-written moment."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,10 +35,13 @@ class _Listing:
     recipe: str
     checksums: dict[str, str]
     format: int
+    packed_for: str | None = None
 
 
 def files_of(manifest: Manifest) -> set[str]:
     names = {network.reference for network in manifest.all_networks() if network.reference}
+    if runner := manifest.packed_for:
+        return names.union(*(stage.files_for(runner) for stage in manifest.stages()))
     for stage in manifest.stages():
         optional = stage.cuda_graph, stage.int8_graph, stage.engine.name if stage.engine else None
         names |= {stage.cpu_graph, stage.gpu_graph, *filter(None, optional)}
@@ -118,6 +121,14 @@ def read_manifest(folder: Path, *, is_part: bool = False) -> Manifest:
     return manifest
 
 
+def read_whole_manifest(folder: Path) -> Manifest:
+    """The manifest of a folder that has all of its ONNX files."""
+    manifest = read_manifest(folder)
+    if manifest.packed_for:
+        raise InputError(f"{folder} is packed; use the engine folder that it was packed from")
+    return manifest
+
+
 def verify(folder: Path, manifest: Manifest, names: Iterable[str]) -> None:
     for name in sorted(names):
         path = folder / name
@@ -151,6 +162,14 @@ def _our_files(folder: Path) -> list[Path]:
     except (FileNotFoundError, NotADirectoryError, Damaged):
         return []
     return [*(x for x in folder.iterdir() if x.name in listing.checksums), path]
+
+
+def is_packed(folder: Path) -> bool:
+    """Whether `pack` wrote the folder, in this or an earlier format."""
+    path = folder / FILE_NAME
+    with suppress(OSError, Damaged):
+        return formats.load(_Listing, path.read_bytes(), path, FORMAT).packed_for is not None
+    return False
 
 
 def _check_replaceable(folder: Path) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-FORMAT = 3
+FORMAT = 4
 FILE_NAME = "manifest.json"
 
 CHECKSUM = "checksum"  # the output of a stage that is finite only if all the others are
@@ -16,6 +16,8 @@ SOURCE = "source"  # the key, in an ONNX node's metadata, of the PyTorch line be
 MAX_SIDE = 8192  # of a video frame
 ENGINE_SIDE = 4096  # the default for engines, whose builder needs memory for their largest frame
 VIDEO_DIMS = ("height", "width")  # the names of a frame's sizes
+HALF_DIMS = ("half_height", "half_width")  # and of its chroma's, in NV12
+YUV = "_yuv"  # ends the role of a stage that reads NV12, where its twin reads RGB
 MAX_POINTS = 64  # for one object on one frame
 OBJECTS = "objects"  # the name of the size that counts a call's objects
 MAX_BATCH = 4  # the most of them
@@ -23,13 +25,15 @@ BATCHED_CROPS = 2  # only so many of the smallest sizes; a larger crop keeps a G
 TOKEN_SIDE = 16  # in pixels of SAM 2's input
 
 # The stages that a network must have.
-PROMPTER_ROLES = ("crop", "encode", "click")
+PROMPTER_ROLES = ("crop", "crop_yuv", "encode", "click")
 DETECTOR_ROLES = ("detect",)
 _TRACKING_ROLES = ("encode", "reference", "propagate", "memorize")
 ROLES = {
-    "aot": ("resize", *_TRACKING_ROLES, "merge", "shrink"),
-    "sam2": ("crop", *_TRACKING_ROLES, "paste", "label", "click"),
+    "aot": ("resize", "resize_yuv", *_TRACKING_ROLES, "merge", "shrink"),
+    "sam2": ("crop", "crop_yuv", *_TRACKING_ROLES, "paste", "label", "click"),
 }
+# What runs a stage. "cuda" is ONNX Runtime on a GPU, and "onnxruntime" is the same on the CPU.
+Runner = Literal["tensorrt", "cuda", "onnxruntime", "openvino"]
 
 
 @dataclass
@@ -60,6 +64,16 @@ class Stage:
     cuda_graph: str | None = None
     int8_graph: str | None = None  # the CPU graph, with its large linear layers in int8
     convolution_dims: list[str] = field(default_factory=list)  # sizes that reach a convolution
+    openvino_graph: str | None = None  # in a packed folder, the CPU graph in OpenVINO's format
+
+    def files_for(self, runner: Runner) -> list[str]:
+        if runner == "tensorrt":
+            return [self.engine.name] if self.engine else []
+        if runner == "cuda":
+            return [self.cuda_graph or self.gpu_graph]
+        if runner == "openvino" and self.openvino_graph:
+            return [self.openvino_graph, f"{self.openvino_graph.removesuffix('.xml')}.bin"]
+        return [self.int8_graph or self.cpu_graph]
 
     def gpu_shape(self, tensor: Tensor) -> list[int | str]:
         """The GPU graph fixes the bank at its largest, unless it grows with the objects."""
@@ -128,6 +142,7 @@ class Manifest:
     checksums: dict[str, str] = field(default_factory=dict)
     detector: Network | None = None
     validated_on: str | None = None  # the GPU on which the engines passed `validate`
+    packed_for: Runner | None = None  # where the folder holds only the files that this one runs
     format: int = FORMAT
 
     def all_networks(self) -> list[Network]:
@@ -154,3 +169,5 @@ class Manifest:
         for stage in self.stages():
             for name in stage.ranges.keys() & VIDEO_DIMS:
                 stage.ranges[name] = (*stage.ranges[name][:2], side)
+            for name in stage.ranges.keys() & HALF_DIMS:
+                stage.ranges[name] = (*stage.ranges[name][:2], side // 2)

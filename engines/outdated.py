@@ -14,6 +14,7 @@ _BANK_FRAMES = 8
 class _Size:
     height: int
     width: int
+    crops: list[int] | None = None  # from format 3 on
 
 
 @dataclass
@@ -31,7 +32,8 @@ class Outdated:
 
     def _sizes(self) -> list[str]:
         sizes = [f"{x.height}x{x.width}" for x in self.networks]
-        if self.family == "sam2" and self.versions.get("windows") == "whole":
+        is_whole = self.versions.get("windows") == "whole" or self.networks[0].crops == []
+        if self.family == "sam2" and is_whole:
             return ["--preset", "exact", "--size", *sizes]
         presets = _SAM2_PRESETS if self.family == "sam2" else {}
         return presets.get(" ".join(sizes), ["--size", *sizes])

@@ -182,7 +182,7 @@ def triton_obstacle() -> Obstacle | None:
     """What keeps the plugins' kernels from being compiled."""
     if find_spec("triton") is not None:
         return None
-    cause = "Triton, which compiles the plugins' kernels,"
+    cause = "the Triton compiler, which makes the plugins' kernels,"
     if sys.platform != "linux":
         return Obstacle(f"{cause} installs only on Linux", "pass --no-plugins")
     remedy = "run `pip install '.[engines]'`, or pass --no-plugins"

@@ -11,7 +11,21 @@ import onnx_ir as ir
 
 from trt_vos.engines.manifest import TOKEN_SIDE, Tensor
 from trt_vos.export.graphs import Ops
-from trt_vos.export.processing import DEVIATION, MEAN, VIDEO, VIDEO_RANGES, Glue, Writer
+from trt_vos.export.processing import (
+    DEVIATION,
+    HALF_RANGES,
+    MEAN,
+    RGB_INPUTS,
+    VIDEO,
+    VIDEO_RANGES,
+    YUV_INPUTS,
+    Glue,
+    Taps,
+    Writer,
+    converted,
+    frame_size,
+    resampled,
+)
 from trt_vos.export.sam2 import TOKEN_INDICES, Range, picture
 
 _FLOAT, _INT32, _INT64 = ir.DataType.FLOAT, ir.DataType.INT32, ir.DataType.INT64
@@ -24,43 +38,71 @@ def _counting(ops: Ops, count: ir.Value) -> ir.Value:
     return ops.Cast(ops.Range(0, count, 1), to=_FLOAT)
 
 
-def _cropped_on_cpu(ops: Ops, frame: ir.Value, rect: ir.Value, size: ir.Value) -> ir.Value:
-    starts, ends = (ops.Slice(rect, [n], [n + 2]) for n in (0, 2))
-    planes = ops.Transpose(ops.Slice(frame, starts, ends), perm=[2, 0, 1])
+def _yuv_planes(ops: Ops, frame: ir.Value, starts: ir.Value, ends: ir.Value) -> ir.Value:
+    """A rectangle of an NV12 frame as [1, 3, h, w], with the chroma doubled bilinearly."""
+    lines = ops.Reshape(
+        frame, ops.Concat([1, 1, -1], ops.Slice(frame_size(ops, frame, True), [1], [2]), axis=0)
+    )
+    luma = ops.Cast(ops.Slice(lines, starts, ends, [2, 3]), to=_FLOAT)
+    first = ops.Max(ops.Sub(ops.Div(starts, 2), 1), 0)  # with the neighbours that the filter reads
+    last = ops.Add(ops.Div(ends, 2), 2)
+    chroma = ops.Slice(frame, ops.Concat([2], first, axis=0), ops.Concat([3], last, axis=0))
+    chroma = ops.Cast(ops.Transpose(chroma, perm=[0, 3, 1, 2]), to=_FLOAT)
+    doubled = ops.Resize(chroma, None, [1.0, 1.0, 2.0, 2.0], mode="linear")
+    within = (ops.Sub(x, ops.Mul(first, 2)) for x in (starts, ends))
+    return ops.Concat(luma, ops.Slice(doubled, *within, [2, 3]), axis=1)
+
+
+def _cropped_on_cpu(
+    ops: Ops, frame: ir.Value, colours: ir.Value | None, rect: ir.Value, size: ir.Value
+) -> ir.Value:
+    starts, ends = (ops.Slice(ops.Cast(rect, to=_INT64), [n], [n + 2]) for n in (0, 2))
+    if colours is None:
+        planes = ops.Transpose(ops.Slice(frame, starts, ends), perm=[2, 0, 1])
+        planes = ops.Unsqueeze(ops.Cast(planes, to=_FLOAT), [0])
+    else:
+        planes = _yuv_planes(ops, frame, starts, ends)
     resized = ops.Resize(
-        *(ops.Unsqueeze(ops.Cast(planes, to=_FLOAT), [0]), None, None),
+        *(planes, None, None),
         ops.Concat([1, 3], size, axis=0),
         mode="linear",
         antialias=1,
         exclude_outside=1,
     )
+    image = ops.Transpose(resized, perm=[0, 2, 3, 1])
+    image = image if colours is None else converted(ops, ops.Reshape(image, [-1, 3]), colours)
     # ONNX Runtime broadcasts three numbers slowly, so they are repeated along a longer line.
     pixels = TOKEN_SIDE**2
-    lines = ops.Reshape(ops.Transpose(resized, perm=[0, 2, 3, 1]), [-1, 3 * pixels])
-    return _normalised(ops, lines, pixels)
+    return _normalised(ops, ops.Reshape(image, [-1, 3 * pixels]), pixels)
 
 
-def _cropped_on_gpu(ops: Ops, frame: ir.Value, rect: ir.Value, size: ir.Value) -> ir.Value:
-    image, corners = ops.Cast(frame, to=_FLOAT), ops.Cast(rect, to=_FLOAT)
-    for axis in range(2):  # each turn brings the other axis to the front
-        whole, side = ops.Gather(ops.Shape(frame), axis), ops.Gather(size, axis)
-        start = ops.Gather(corners, axis)
-        length = ops.Sub(ops.Gather(corners, axis + 2), start)
-        scale = ops.Div(length, ops.Cast(side, to=_FLOAT))
-        centre = ops.Unsqueeze(
-            ops.Sub(ops.Mul(ops.Add(_counting(ops, side), 0.5), scale), 0.5), [1]
+def _bilinear_taps(
+    ops: Ops, whole: ir.Value, start: ir.Value, end: ir.Value, side: ir.Value
+) -> Taps:
+    length = ops.Sub(end, start)
+    scale = ops.Div(length, ops.Cast(side, to=_FLOAT))
+    centre = ops.Unsqueeze(ops.Sub(ops.Mul(ops.Add(_counting(ops, side), 0.5), scale), 0.5), [1])
+    reach = ops.Max(scale, 1.0)
+    # There are enough taps for a crop of the whole frame. A smaller one gives some no weight.
+    taps = ops.Max(ops.Div(ops.Add(ops.Mul(whole, 2), ops.Sub(side, 1)), side), 2)
+    line = ops.Add(ops.Floor(ops.Sub(centre, reach)), ops.Add(_counting(ops, taps), 1.0))
+    inside = ops.And(ops.Greater(line, -0.5), ops.Less(line, length))
+    weights = ops.Where(inside, ops.Relu(ops.Sub(reach, ops.Abs(ops.Sub(line, centre)))), 0.0)
+    index = ops.Cast(ops.Add(ops.Where(inside, line, 0.0), start), to=_INT32)
+    return index, ops.Div(weights, ops.ReduceSum(weights, [1]))
+
+
+def _cropped_on_gpu(
+    ops: Ops, frame: ir.Value, colours: ir.Value | None, rect: ir.Value, size: ir.Value
+) -> ir.Value:
+    whole, corners = frame_size(ops, frame, colours is not None), ops.Cast(rect, to=_FLOAT)
+    taps = []
+    for axis in range(2):
+        start, end = (ops.Gather(corners, axis + n) for n in (0, 2))
+        taps.append(
+            _bilinear_taps(ops, ops.Gather(whole, axis), start, end, ops.Gather(size, axis))
         )
-        reach = ops.Max(scale, 1.0)
-        # There are enough taps for a crop of the whole frame. A smaller one gives some no weight.
-        taps = ops.Max(ops.Div(ops.Add(ops.Mul(whole, 2), ops.Sub(side, 1)), side), 2)
-        line = ops.Add(ops.Floor(ops.Sub(centre, reach)), ops.Add(_counting(ops, taps), 1.0))
-        inside = ops.And(ops.Greater(line, -0.5), ops.Less(line, length))
-        weights = ops.Where(inside, ops.Relu(ops.Sub(reach, ops.Abs(ops.Sub(line, centre)))), 0.0)
-        weights = ops.Div(weights, ops.ReduceSum(weights, [1]))
-        index = ops.Cast(ops.Add(ops.Where(inside, line, 0.0), start), to=_INT32)
-        lines = ops.Mul(ops.Gather(image, index), ops.Unsqueeze(weights, [2, 3]))
-        image = ops.Transpose(ops.ReduceSum(lines, [1], keepdims=0), perm=[1, 0, 2])
-    return _normalised(ops, image, 1)
+    return _normalised(ops, resampled(ops, frame, colours, taps), 1)
 
 
 def _normalised(ops: Ops, image: ir.Value, pixels: int) -> ir.Value:
@@ -68,7 +110,7 @@ def _normalised(ops: Ops, image: ir.Value, pixels: int) -> ir.Value:
     return ops.Sub(ops.Mul(image, scale), shift)
 
 
-def crop(grid: dict[str, Range]) -> Glue:
+def crop(grid: dict[str, Range], is_yuv: bool = False) -> Glue:
     """A rectangle of a uint8 frame as the network's input, with Pillow's bilinear filter.
 
     `rect` is its top, left, bottom and right. Only the shape of `token_indices` is read.
@@ -77,17 +119,19 @@ def crop(grid: dict[str, Range]) -> Glue:
     for cropped in (_cropped_on_cpu, _cropped_on_gpu):
         ops = Writer(
             "crop",
-            frame=Tensor([*VIDEO, 3], "uint8"),
+            **(YUV_INPUTS if is_yuv else RGB_INPUTS),
             rect=Tensor([4], "int32"),
             token_indices=TOKEN_INDICES,
         )
-        frame, rect, token_indices = ops.inputs
-        image = cropped(ops, frame, rect, ops.Mul(ops.Shape(token_indices), TOKEN_SIDE))
+        frame, *_, rect, token_indices = ops.inputs
+        size = ops.Mul(ops.Shape(token_indices), TOKEN_SIDE)
+        image = cropped(ops, frame, ops.inputs[1] if is_yuv else None, rect, size)
         rows, columns = ops.Shape(token_indices, end=1), ops.Shape(token_indices, start=1)
         shape = ops.Concat([1], rows, [TOKEN_SIDE], columns, [TOKEN_SIDE, 3], axis=0)
         described = Tensor([*picture(1, TOKEN_SIDE), 3], "float32")
         forms.append(ops.finish(image=(ops.Reshape(image, shape), described)))
-    return replace(forms[0], gpu_model=forms[1].model, ranges=VIDEO_RANGES | grid)
+    ranges = (HALF_RANGES if is_yuv else VIDEO_RANGES) | grid
+    return replace(forms[0], gpu_model=forms[1].model, ranges=ranges)
 
 
 def _ranked(ops: Ops, logits: ir.Value, placement: ir.Value) -> ir.Value:

@@ -61,6 +61,7 @@ def plan(
         small = {
             "shrink": processing.shrink(*size),
             "resize": processing.resize(*size),
+            "resize_yuv": processing.resize(*size, is_yuv=True),
             "merge": processing.merge(
                 definitions["propagate"].outputs["logits"], merging, align_corners
             ),
@@ -72,6 +73,7 @@ def plan(
         definitions, grid = sam2.definitions(network, sizes, memory, batch), sam2.grid_ranges(sizes)
         small = {
             "crop": cropping.crop(grid),
+            "crop_yuv": cropping.crop(grid, is_yuv=True),
             "paste": cropping.paste(grid),
             "label": cropping.label(),
         }

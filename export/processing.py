@@ -3,17 +3,23 @@
 They run in fp32 on every back end. TensorRT takes uint8 only through a cast to or from float.
 """
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 import onnx_ir as ir
 
-from trt_vos.engines.manifest import MAX_SIDE, Tensor
+from trt_vos.engines.manifest import HALF_DIMS, MAX_SIDE, Tensor
 from trt_vos.export.graphs import IR_VERSION, OPSET, Ops
 
 VIDEO_RANGES = {"height": (1, 480, MAX_SIDE), "width": (1, 854, MAX_SIDE)}
 VIDEO: list[int | str] = ["height", "width"]
+HALF_RANGES = {"half_height": (1, 240, MAX_SIDE // 2), "half_width": (1, 427, MAX_SIDE // 2)}
+# NV12's bytes with no gaps. The first two thirds are the luma, and the last is U and V in turn.
+# `colours` is the matrix whose rows are the RGB of one level of Y, of U and of V, and an offset.
+YUV_INPUTS = {"frame": Tensor([3, *HALF_DIMS, 2], "uint8"), "colours": Tensor([4, 3], "float32")}
+RGB_INPUTS = {"frame": Tensor([*VIDEO, 3], "uint8")}
 MEAN, DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 _FLOAT, _INT32, _UINT8 = ir.DataType.FLOAT, ir.DataType.INT32, ir.DataType.UINT8
 _TYPES = {"float32": _FLOAT, "int32": _INT32, "uint8": _UINT8}
@@ -21,6 +27,7 @@ _CLAMP = 1e-5
 _SMALLEST = 1e-37  # divisor; a sum of exponentials can underflow
 
 Merging = Literal["before upsampling", "after upsampling"]
+Taps = tuple[ir.Value, ir.Value]  # the indices and weights [outputs, taps] of a source's lines
 
 
 @dataclass
@@ -50,7 +57,48 @@ class Writer(Ops):
         return Glue(self.tensors, tensors, ir.Model(graph, ir_version=IR_VERSION))
 
 
-def _bicubic_taps(ops: Ops, source: ir.Value, side: int) -> tuple[ir.Value, ir.Value]:
+def frame_size(ops: Ops, frame: ir.Value, is_yuv: bool) -> ir.Value:
+    return ops.Mul(ops.Shape(frame, start=1, end=3), 2) if is_yuv else ops.Shape(frame, end=2)
+
+
+def _filtered(ops: Ops, image: ir.Value, taps: Sequence[Taps]) -> ir.Value:
+    for index, weights in taps:  # each turn brings the other axis to the front
+        lines = ops.Mul(ops.Gather(image, index), ops.Unsqueeze(weights, [2, 3]))
+        image = ops.Transpose(ops.ReduceSum(lines, [1], keepdims=0), perm=[1, 0, 2])
+    return image
+
+
+def _chroma_taps(ops: Ops, taps: Taps, count: ir.Value) -> Taps:
+    """The same filter on `count` lines of chroma, as if they had been doubled bilinearly first."""
+    line = ops.Cast(taps[0], to=_FLOAT)
+    near = ops.Floor(ops.Mul(line, 0.5))
+    far = ops.Sub(ops.Add(near, ops.Mul(ops.Sub(line, ops.Mul(near, 2.0)), 2.0)), 1.0)
+    far = ops.Min(ops.Relu(far), ops.Sub(ops.Cast(count, to=_FLOAT), 1.0))
+    weights = ops.Concat(ops.Mul(taps[1], 0.75), ops.Mul(taps[1], 0.25), axis=1)
+    return ops.Cast(ops.Concat(near, far, axis=1), to=_INT32), weights
+
+
+def converted(ops: Ops, yuv: ir.Value, colours: ir.Value) -> ir.Value:
+    """The RGB of pixels [..., 3] of YUV."""
+    rgb = ops.Add(ops.MatMul(yuv, ops.Slice(colours, [0], [3], [0])), ops.Gather(colours, 3))
+    return ops.Clip(rgb, 0.0, 255.0)
+
+
+def resampled(
+    ops: Ops, frame: ir.Value, colours: ir.Value | None, taps: Sequence[Taps]
+) -> ir.Value:
+    """A frame through a filter for each axis, as RGB [h, w, 3]. With `colours`, it is NV12."""
+    image = ops.Cast(frame, to=_FLOAT)
+    if colours is None:
+        return _filtered(ops, image, taps)
+    size = ops.Concat(frame_size(ops, frame, is_yuv=True), [1], axis=0)
+    luma = _filtered(ops, ops.Reshape(ops.Slice(image, [0], [2], [0]), size), taps)
+    halved = [_chroma_taps(ops, x, ops.Gather(ops.Shape(frame), 1 + n)) for n, x in enumerate(taps)]
+    chroma = _filtered(ops, ops.Gather(image, 2), halved)
+    return converted(ops, ops.Concat(luma, chroma, axis=2), colours)
+
+
+def _bicubic_taps(ops: Ops, source: ir.Value, side: int) -> Taps:
     """For each of `side` outputs, the indices and weights [side, 4] of the source's lines.
 
     The filter is OpenCV's: a = -0.75, edges repeated, no antialiasing.
@@ -66,18 +114,17 @@ def _bicubic_taps(ops: Ops, source: ir.Value, side: int) -> tuple[ir.Value, ir.V
     return ops.Cast(ops.Min(ops.Relu(line), ops.Sub(length, 1.0)), to=_INT32), weights
 
 
-def resize(height: int, width: int) -> Glue:
+def resize(height: int, width: int, is_yuv: bool = False) -> Glue:
     """A uint8 frame to the network's normalised input."""
-    ops = Writer("resize", frame=Tensor([*VIDEO, 3], "uint8"))
-    image = ops.Cast(ops.inputs[0], to=_FLOAT)
-    size = ops.Shape(image)
-    for axis, side in enumerate((height, width)):  # each turn brings the next axis to the front
-        index, weights = _bicubic_taps(ops, ops.Gather(size, axis), side)
-        lines = ops.Mul(ops.Gather(image, index), ops.Unsqueeze(weights, [2, 3]))
-        image = ops.Transpose(ops.ReduceSum(lines, [1], keepdims=0), perm=[1, 2, 0])
+    ops = Writer("resize", **(YUV_INPUTS if is_yuv else RGB_INPUTS))
+    frame, colours = ops.inputs[0], ops.inputs[1] if is_yuv else None
+    size = frame_size(ops, frame, is_yuv)
+    taps = [_bicubic_taps(ops, ops.Gather(size, n), x) for n, x in enumerate((height, width))]
+    image = ops.Transpose(resampled(ops, frame, colours, taps), perm=[2, 0, 1])
     scale, shift = ((x / DEVIATION).reshape(1, 3, 1, 1) for x in (1 / 255, MEAN))
     image = ops.Sub(ops.Mul(image, scale), shift)
-    return ops.finish(image=(image, Tensor([1, 3, height, width], "float32")))
+    stage = ops.finish(image=(image, Tensor([1, 3, height, width], "float32")))
+    return replace(stage, ranges=HALF_RANGES.copy()) if is_yuv else stage
 
 
 def shrink(height: int, width: int) -> Glue:

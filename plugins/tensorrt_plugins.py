@@ -148,7 +148,7 @@ def creators(trt: Any) -> dict[str, Any]:
             if "kernels" in fields:
                 return _plugin_class(trt)(fields["kernels"])
             if self.compiler is None:
-                raise RuntimeError(f"building {self.name} needs Triton; or pass --no-plugins")
+                raise RuntimeError(f"{self.name} needs the Triton compiler, or --no-plugins")
             sizes = {name: value.item() for name, value in fields.items()}
             bundle = self.compiler(kernel_spec(self.name, dtype=f"fp{sizes.pop('bits')}", **sizes))
             return _plugin_class(trt)(_to_words(bundle.pack()))

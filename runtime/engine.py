@@ -34,6 +34,9 @@ class Engine:
         cuda_graphs: bool = True,
     ) -> None:
         self.gpu: int | None = None  # the number of the one that it runs on
+        # These two are for trt-vos's own commands, which set them before the first tracker.
+        self.times_stages = False  # also on a GPU
+        self.takes_turns = False  # also on the CPU
         self._shared: Workspace | None = None
         self._sharing = threading.Lock()
         if isinstance(folder, Manifest):
@@ -60,8 +63,8 @@ class Engine:
         """
         with self._sharing:
             if self._shared is None:
-                workspace = Workspace(self.runner)
-                if workspace.device.is_host:
+                workspace = Workspace(self.runner, times_stages=self.times_stages)
+                if workspace.device.is_host and not self.takes_turns:
                     return workspace
                 self._shared, self._release = workspace, weakref.finalize(self, workspace.release)
                 self._release.atexit = False

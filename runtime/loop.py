@@ -249,7 +249,7 @@ class Loop:
                     self.propagator.skip_to(index)
                 passed = range(index, self.settle(index), direction) or passed
                 plan, reader = self.plan_of(), self._behind if index in passed else self._frames
-                frame = None if skips(plan, index) else reader.take(index, direction, plan.frames)
+                frame = None if skips(plan, index) else reader.get(index, direction, plan.frames)
             except PastTheEnd:
                 if direction == FORWARD:
                     break

@@ -50,8 +50,9 @@ class ObjectResult:
         """x and y, with a pixel's centre at 0.5; None where the object is absent."""
         if not self.area:
             return None
-        counts = (np.count_nonzero(self.mask, axis) for axis in (0, 1))
-        x, y = (float(line @ np.arange(len(line))) / self.area + 0.5 for line in counts)
+        inside, corner = self._packed.inside(), self._packed.box
+        counts = ((np.count_nonzero(inside, axis), corner[axis]) for axis in (0, 1))
+        x, y = (float(line @ (at + np.arange(len(line)))) / self.area + 0.5 for line, at in counts)
         return x, y
 
 
@@ -59,10 +60,20 @@ class FrameResult:
     def __init__(self, frame: Frame, masks: Masks, classes: Sequence[str] = ()) -> None:
         self._classes = classes
         self.index, self.name, self.time = frame.index, frame.name, float(frame.time)
-        self.rgb = frame.rgb
-        self.labels = masks.labels  # [H, W]: the frontmost object; uint16 with ids above 255
+        # A result that is kept must hold no memory of the GPU, nor a picture that is drawn on.
+        self._pixels, self._masks = frame.pixels.on_host(), masks
         self.objects = {x: ObjectResult(x, masks) for x in masks.objects}
         self.warnings = masks.warnings
+
+    @functools.cached_property
+    def rgb(self) -> np.ndarray:
+        """uint8 [H, W, 3]."""
+        return self._pixels.rgb
+
+    @functools.cached_property
+    def labels(self) -> np.ndarray:
+        """[H, W]: the frontmost object. It is uint16 with ids above 255."""
+        return self._masks.labels
 
     def __repr__(self) -> str:
         return f"FrameResult(index={self.index}, name={self.name!r}, objects={list(self.objects)})"

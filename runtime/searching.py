@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from trt_vos.runtime.detection.association import owner
 from trt_vos.runtime.detection.finding import Findings
 from trt_vos.runtime.detection.search import SearchOptions, SearchState
-from trt_vos.runtime.inference.shots import is_cut, thumbnail
+from trt_vos.runtime.inference.shots import is_cut
 from trt_vos.runtime.masks.frame_masks import Masks
 from trt_vos.runtime.media.sources.contract import Frame
 from trt_vos.runtime.prompts.prompt_set import ObjectInfo, PromptSet
@@ -36,8 +36,8 @@ def _ends_shot(loop: "Loop", frame: Frame) -> bool:
     with suppress(PastTheEnd):
         if frame.index + 1 in frames:
             after = loop.propagator.frames.get(frame.index + 1, FORWARD, frames)
-            before = thumbnail(frame.rgb)
-            return before is not None and ((x := thumbnail(after.rgb)) is None or is_cut(before, x))
+            own, following = frame.pixels.thumbnail, after.pixels.thumbnail
+            return own is not None and (following is None or is_cut(own, following))
     return True
 
 
@@ -66,7 +66,7 @@ def search(loop: "Loop", frame: Frame, masks: Masks) -> None:
     """Search the next frame, whose `masks` these are, and add to the prompts what comes of it."""
     history, options, index = loop.history, loop.search, frame.index
     assert options is not None
-    prompts, named = history.prompts, (index, frame.rgb, picture_key(frame))
+    prompts, named = history.prompts, (index, frame.pixels, picture_key(frame))
     is_last = _ends_shot(loop, frame)
     findings = Findings(
         loop.core, options, history.search, named, masks, prompts.first_frames, is_last=is_last

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from numbers import Integral
 
 import numpy as np
@@ -53,7 +52,9 @@ class Session(Loop):
         self._shown: Frame | None = None
         with ExitStack() as owned:
             own = owned.enter_context
-            source = clip if isinstance(clip, Source) else own(closing(open_source(clip)))
+            source = (
+                clip if isinstance(clip, Source) else own(closing(open_source(clip, loaded.gpu)))
+            )
             if source.is_live:
                 raise InputError("a session needs a clip that it can read again; use track()")
             history = History(PromptSet(forward_only=forward_only))
@@ -89,7 +90,7 @@ class Session(Loop):
         return self._result(shown, masks)
 
     def _result(self, frame: Frame, masks: Masks) -> FrameResult:
-        return FrameResult(replace(frame, rgb=frame.rgb.copy()), masks, self.known_classes)
+        return FrameResult(frame, masks, self.known_classes)
 
     def _edit(self, index: int, changes: Changes) -> None:
         prompts = self.history.prompts

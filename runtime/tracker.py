@@ -2,8 +2,10 @@
 
 import logging
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,12 +14,13 @@ import numpy as np
 from trt_vos.errors import InputError, TrtVosError, explaining_damage
 from trt_vos.runtime.detection.detector import MIN_SCORE
 from trt_vos.runtime.detection.finding import Findings
-from trt_vos.runtime.detection.search import EVERY, SearchState, search_options
+from trt_vos.runtime.detection.search import EVERY, SearchOptions, SearchState, search_options
 from trt_vos.runtime.engine import EngineOrFolder, as_engine
 from trt_vos.runtime.inference.core import Core, blank_state, check_fits
+from trt_vos.runtime.inference.pixels import Pixels, as_pixels
 from trt_vos.runtime.inference.state import read_state, write_state
 from trt_vos.runtime.masks.frame_masks import Masks
-from trt_vos.runtime.masks.labels import GpuFrame, Picture, as_any_frame, as_frame
+from trt_vos.runtime.masks.labels import Picture
 from trt_vos.runtime.prompts.prompt import Annotations, Prompt, annotations_of, in_order
 
 _log = logging.getLogger(__name__)
@@ -128,20 +131,20 @@ class Tracker:
         id above 255 is tracked, the labels are uint16.
         """
         self._check_open()
-        frame = as_any_frame(rgb)
-        self._check_size(*frame.shape[:2])
-        masks = self.advance(frame, annotations_of(frame.shape[:2], mask, prompts, void=self._void))
+        frame = as_pixels(rgb, self.engine.gpu)
+        self._check_size(*frame.size)
+        masks = self.advance(frame, annotations_of(frame.size, mask, prompts, void=self._void))
         for warning in masks.warnings:
             _log.warning("%s", warning)
         return masks.labels.copy()
 
-    def _step(self, core: Core, frame: np.ndarray | GpuFrame, annotations: Annotations) -> Masks:
+    def _step(self, core: Core, frame: Pixels, annotations: Annotations) -> Masks:
         if self._options is None:
             return core.step(frame, annotations)
         core.predict(frame, key := object())
         masks = core.preview(annotations)
         masks.check_distinct()
-        named = self._search.searched, core.picture(), key
+        named = self._search.searched, frame, key
         findings = Findings(core, self._options, self._search, named, masks, masks.objects)
         for x in findings.annotations.values():
             if x.removes and x.id in core.ids:
@@ -152,7 +155,7 @@ class Tracker:
         self._search = findings.state
         return Masks(masks.size, masks.objects, masks.new, self.classes)
 
-    def advance(self, frame: np.ndarray | GpuFrame, annotations: Annotations) -> Masks:
+    def advance(self, frame: Pixels, annotations: Annotations) -> Masks:
         """`step` for the server, whose input is checked already and may also remove objects."""
         for x in annotations:
             if not x.starts and x.id not in self.objects:
@@ -161,7 +164,7 @@ class Tracker:
                 )
         if annotations:
             self._softened()  # predicting overwrites the logits, and the frame may yet be refused
-        with self._core_for(*frame.shape[:2]) as core:
+        with self._core_for(*frame.size) as core:
             removed = [x.id for x in annotations if x.removes and x.id in core.ids]
             before = core.snapshot() if removed else None
             try:
@@ -173,6 +176,20 @@ class Tracker:
                     core.restore(before)
                 raise
         return self._last
+
+    @staticmethod
+    def predict_together(frames: Sequence[tuple["Tracker", Pixels]]) -> None:
+        """For the server: do the first part of these trackers' next `advance` in shared batches."""
+        alike: dict[int, list[tuple[Core, Pixels]]] = defaultdict(list)
+        for tracker, frame in frames:
+            if (core := tracker._core) and core.size == frame.size:
+                alike[id(core.pipeline.network)].append((core, frame))
+        for group in alike.values():
+            Core.predict_together(group)
+
+    def search_for(self, options: SearchOptions | None) -> None:
+        """For the server: find these classes from the next frame on, or none."""
+        self._options, self._search = options, replace(self._search, looked=None)
 
     def remove(self, object_id: int) -> None:
         """Stop tracking an object. Its memory is reused for later ones."""
@@ -187,8 +204,8 @@ class Tracker:
     def find_objects(self, rgb: Picture, max_objects: int = 3) -> np.ndarray:
         """Labels 1, 2, ... for the most prominent objects in a frame, to pass to `step`."""
         self._check_open()
-        frame = as_frame(rgb)
-        with self._core_for(*frame.shape[:2]) as core:
+        frame = as_pixels(rgb)
+        with self._core_for(*frame.size) as core:
             return core.find_objects(frame, max_objects)[0]
 
     def soft_masks(self) -> dict[int, np.ndarray]:

@@ -28,7 +28,10 @@ FLAGS = {
     "blur": "engine out result detect detect-score style blur grow feather overwrite "
     "backend device",
     "studio": "engine video out prompts no-browser max-upload host port allow-host backend device",
-    "serve": "engine host port allow-host max-streams idle-seconds backend device",
+    "serve": "engine host port allow-host max-streams idle-seconds backend device "
+    "detect detect-every detect-score camera max-frame",
+    "pack": "backend device out",
+    "health": "port",
     "validate": "engine video mask frames checkpoint device no-cuda-graphs",
     "eval": "pred truth engine backend device split partial all-frames",
     "bench": "engine video mask objects video-size frames warmup no-baseline checkpoint backend "

@@ -14,14 +14,17 @@ from trt_vos import __version__
 from trt_vos.errors import InputError, TrtVosError
 from trt_vos.failures import explained
 from trt_vos.progress import logging_to_stderr
+from trt_vos.urls import without_credentials
 
 # Each command's summary, and the extra that holds what it imports.
 _COMMANDS = {
     "build": ("export a model and build its engines", "build"),
+    "pack": ("copy from an engine folder only what one back end runs", None),
     "infer": ("track objects through a video", None),
     "blur": ("find everyone in a video, and write a copy with them blurred", None),
     "studio": ("mark, track, correct and export in a browser", "server"),
-    "serve": ("track live streams that arrive over WebSocket", "server"),
+    "serve": ("track cameras, and live streams that arrive over WebSocket", "server"),
+    "health": ("ask a running server whether it can track", None),
     "batch": ("track many clips, on every GPU or on a Ray cluster", "ray"),
     "export": ("turn a result into a video with alpha, EXR frames or a data set", "exr"),
     "validate": ("check an engine folder against its references", "tools"),
@@ -68,7 +71,14 @@ def _parse(arguments: Sequence[str], chosen: str | None) -> argparse.Namespace:
         raise InputError(
             f"{len(arguments)} arguments are too many; put prompts in a --prompts file"
         )
-    return parser.parse_args(_with_negative_values_joined(arguments))
+    try:
+        return parser.parse_args(_with_negative_values_joined(arguments))
+    except InputError as error:  # argparse quotes what it does not understand
+        message = str(error)
+        for url in (x[x.index("://") :] for x in arguments if "://" in x):
+            for quoted in (url, repr(url)[1:-1]):
+                message = message.replace(quoted, without_credentials(url))
+        raise InputError(message) from None
 
 
 def _explained(error: Exception, command: str | None) -> TrtVosError:

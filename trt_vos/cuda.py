@@ -22,6 +22,7 @@ class Gpu:
         return f"{self.driver[0]}.{self.driver[1]}"
 
 
+@functools.cache
 def driver() -> Any:
     return import_module("cuda.bindings.driver")
 
@@ -29,14 +30,14 @@ def driver() -> Any:
 def call(name: str, *arguments: Any) -> Any:
     """Call a driver function and return its result, if it has one."""
     status, *results = getattr(driver(), name)(*arguments)
+    if status == driver().CUresult.CUDA_SUCCESS:
+        return results[0] if results else None
     if status == driver().CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise CudaError(
             "the GPU is out of memory; track fewer objects, or build with a smaller --size "
             "or --memory-frames"
         )
-    if status != driver().CUresult.CUDA_SUCCESS:
-        raise CudaError(f"{name} failed with {status.name}")
-    return results[0] if results else None
+    raise CudaError(f"{name} failed with {status.name}")
 
 
 @functools.cache

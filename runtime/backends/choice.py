@@ -4,7 +4,8 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from trt_vos.engines.manifest import Manifest
+from trt_vos import cuda
+from trt_vos.engines.manifest import Manifest, Runner
 from trt_vos.engines.requirements import find_gpu, why_no_gpu
 from trt_vos.errors import InputError
 from trt_vos.runtime.backends import cpu_race, onnxruntime, openvino, tensorrt
@@ -36,11 +37,29 @@ def _on_cpu(folder: Path, manifest: Manifest, backend: str, threads: int, becaus
     return Choice(loaded, f"int8 with ONNX Runtime on the CPU{because}")
 
 
+def _as_packed(folder: Path, runner: Runner, backend: str, device: str) -> tuple[str, str]:
+    """The back end and the device for a packed folder, which can fall back to no other."""
+    own, is_for_gpu = "onnxruntime" if runner == "cuda" else runner, runner in ("tensorrt", "cuda")
+    kind, colon, number = device.partition(":")
+    if backend not in ("auto", own) or kind == ("cpu" if is_for_gpu else "cuda"):
+        raise InputError(
+            f"{folder} is packed for {own} on {'a GPU' if is_for_gpu else 'the CPU'} alone; "
+            "pack its source again with another --backend or --device"
+        )
+    if is_for_gpu and not cuda.gpu_names():
+        raise InputError(f"{folder} is packed for a GPU, and {why_no_gpu()}")
+    if kind != "auto":
+        return own, device
+    return own, f"cuda{colon}{number}" if is_for_gpu else "cpu"
+
+
 def choose(
     folder: Path, manifest: Manifest, backend: str, device: str, threads: int, cuda_graphs: bool
 ) -> Choice:
     if backend not in BACKENDS:
         raise InputError(f"there is no back end {backend!r}; choose from {', '.join(BACKENDS)}")
+    if manifest.packed_for:
+        backend, device = _as_packed(folder, manifest.packed_for, backend, device)
     if backend == "openvino" and device.startswith("cuda"):
         raise InputError(f"OpenVINO runs on the CPU, not on {device}")
     gpu, reasons = find_gpu(device), []
@@ -54,15 +73,15 @@ def choose(
             loaded = tensorrt.TensorRtBackend(folder, manifest, gpu, cuda_graphs)
             return Choice(loaded, f"{manifest.target} on {gpu.name}", gpu.number)
         if backend == "tensorrt":
-            raise InputError(
-                f"cannot use TensorRT: {obstacle}\n--backend onnxruntime runs without it."
-            )
+            instead = "" if manifest.packed_for else "\n--backend onnxruntime runs without it."
+            raise InputError(f"cannot use TensorRT: {obstacle}{instead}")
         reasons.append(str(obstacle))
     if obstacle := onnxruntime.cuda_obstacle(gpu) if gpu else why_no_gpu():
         reasons = list(dict.fromkeys([*reasons, str(obstacle)]))
         if device.startswith("cuda"):
             raise InputError(f"cannot use {device}: {'; '.join(reasons)}")
         gpu = None
+    reasons = ["the folder is packed for it"] if manifest.packed_for else reasons
     because = f" ({'; '.join(reasons)})" if reasons else ""
     if gpu is None:
         return _on_cpu(folder, manifest, backend, threads, because)

@@ -1,14 +1,14 @@
 """What a back end brings: buffers, and a way to run a stage on them. It knows no model."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
 from trt_vos.engines.manifest import Stage
-from trt_vos.runtime.masks.labels import GpuFrame
+from trt_vos.runtime.backends.planes import Plane
 
 Arrays = dict[str, np.ndarray]
 
@@ -31,6 +31,13 @@ class Buffer:
         array = None if self.array is None else self.array[start : start + count]
         return Buffer(address, (count, *self.shape[1:]), self.dtype, array)
 
+    def parts(self, planes: Sequence[Plane]) -> Iterator[tuple["Buffer", Plane]]:
+        """Each of a frame's planes, with its place in this buffer."""
+        flat, start = self.viewed((self.nbytes,)), 0
+        for plane in planes:
+            yield flat.rows(start, size := math.prod(plane.shape)).viewed(plane.shape), plane
+            start += size
+
     def viewed(self, shape: tuple[int, ...]) -> "Buffer":
         """A view of the first elements, in another shape."""
         count = math.prod(shape)
@@ -44,8 +51,11 @@ class Device(Protocol):
 
     is_host: bool
 
-    def branch(self) -> "Device":
-        """A device on the same queue, with memory of its own that can be closed earlier."""
+    def branch(self, *, is_private: bool = False) -> "Device":
+        """A device on the same queue, with memory of its own that can be closed earlier.
+
+        A private one keeps its downloads through the `finish` of others, until `forget_transfers`.
+        """
 
     def activate(self) -> None:
         """Make the device usable from the calling thread."""
@@ -56,8 +66,8 @@ class Device(Protocol):
     def upload(self, buffer: Buffer, array: np.ndarray) -> None:
         """The caller may change `array` as soon as this returns."""
 
-    def upload_frame(self, buffer: Buffer, frame: np.ndarray | GpuFrame) -> None:
-        """A frame on a GPU must stay as it is until the next wait."""
+    def upload_frame(self, buffer: Buffer, planes: Sequence[Plane]) -> None:
+        """One plane after another. Those on a GPU must stay as they are until the next wait."""
 
     def download(self, buffer: Buffer) -> np.ndarray:
         """An array that is filled by `finish`, and stays so until more work is queued."""
@@ -79,6 +89,9 @@ class Device(Protocol):
 
     def finish(self) -> None:
         """Wait for the queue. The caller reads its downloads before it queues more work."""
+
+    def forget_transfers(self) -> None:
+        """Let later transfers use the memory of those that have been waited for."""
 
     def close(self) -> None: ...
 

@@ -1,12 +1,13 @@
 """The CPU as a device: buffers are arrays, and work is done when it is queued."""
 
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from trt_vos.runtime.backends.contract import Buffer
-from trt_vos.runtime.masks.labels import GpuFrame, as_frame
+from trt_vos.runtime.backends.planes import Plane
 
 
 def array_of(buffer: Buffer) -> np.ndarray:
@@ -28,7 +29,7 @@ class HostStopwatch:
 class HostDevice:
     is_host = True
 
-    def branch(self) -> "HostDevice":
+    def branch(self, *, is_private: bool = False) -> "HostDevice":
         return self
 
     def activate(self) -> None:
@@ -43,8 +44,9 @@ class HostDevice:
 
     write = upload
 
-    def upload_frame(self, buffer: Buffer, frame: np.ndarray | GpuFrame) -> None:
-        self.upload(buffer, as_frame(frame.picture) if isinstance(frame, GpuFrame) else frame)
+    def upload_frame(self, buffer: Buffer, planes: Sequence[Plane]) -> None:
+        for part, plane in buffer.parts(planes):
+            self.upload(part, plane[:, :])
 
     def download(self, buffer: Buffer) -> np.ndarray:
         return array_of(buffer).copy()
@@ -63,7 +65,7 @@ class HostDevice:
     def synchronize(self) -> None:
         """Nothing is ever pending."""
 
-    finish = synchronize
+    finish = forget_transfers = synchronize
 
     def close(self) -> None:
         """An array goes with its last buffer."""

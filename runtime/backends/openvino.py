@@ -23,7 +23,7 @@ from trt_vos.runtime.backends.onnxruntime import OnnxRuntimeBackend
 from trt_vos.storage import scratch_folder
 
 # They do nearly all the arithmetic. SAM 2's `memorize` could not bear its mask's rounding.
-_ROLES_IN_BF16 = ("encode", "propagate")
+ROLES_IN_BF16 = ("encode", "propagate")
 _TELEMETRY = "openvino_telemetry"
 
 
@@ -44,6 +44,14 @@ def obstacle() -> Obstacle | None:
     return None
 
 
+def convert(graph: Path, converted: Path) -> None:
+    """Write an ONNX graph in OpenVINO's own format, as an .xml file with a .bin beside it.
+
+    A model that is read from ONNX keeps two copies of its weights in fp32. This keeps one, in fp16.
+    """
+    _library().save_model(_library().Core().read_model(graph), converted)
+
+
 def cpu_name() -> str:
     return str(_library().Core().get_property("CPU", "FULL_DEVICE_NAME"))
 
@@ -55,7 +63,7 @@ class OpenVinoBackend:
         self._folder, self._manifest, self._core = folder, manifest, _library().Core()
         self._others = OnnxRuntimeBackend(folder, manifest, None, threads, int8=True)
         stages = (x for network in manifest.networks for x in network.stages.items())
-        self._in_bf16 = {stage.name for role, stage in stages if role in _ROLES_IN_BF16}
+        self._in_bf16 = {stage.name for role, stage in stages if role in ROLES_IN_BF16}
         self._settings = {
             "INFERENCE_PRECISION_HINT": "bf16",
             "INFERENCE_NUM_THREADS": threads,
@@ -71,12 +79,13 @@ class OpenVinoBackend:
         return HostDevice()
 
     def _load(self, stage: Stage) -> Any:
-        verify(self._folder, self._manifest, [stage.cpu_graph])
-        # A model that is read from ONNX keeps two copies of its weights in fp32. In OpenVINO's own
-        # format it keeps one, in fp16.
         with scratch_folder() as work:
-            converted = Path(work, "model.xml")
-            _library().save_model(self._core.read_model(self._folder / stage.cpu_graph), converted)
+            if stage.openvino_graph:
+                verify(self._folder, self._manifest, stage.files_for("openvino"))
+                converted = self._folder / stage.openvino_graph
+            else:
+                verify(self._folder, self._manifest, [stage.cpu_graph])
+                convert(self._folder / stage.cpu_graph, converted := Path(work, "model.xml"))
             model = self._core.read_model(converted, config={"ENABLE_MMAP": False})
         return self._core.compile_model(model, "CPU", self._settings).create_infer_request()
 

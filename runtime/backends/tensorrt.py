@@ -167,7 +167,7 @@ class TensorRtBackend:
         self._lock = threading.Lock()
 
     def open(self) -> GpuDevice:
-        return GpuDevice(self._gpu.number)
+        return GpuDevice(self._gpu.number, copy_graphs=self._cuda_graphs)
 
     def _load(self, stage: Stage) -> _Loaded:
         assert stage.engine is not None

@@ -6,15 +6,14 @@ from collections.abc import Collection, Hashable
 from dataclasses import replace
 from itertools import combinations
 
-import numpy as np
-
 from trt_vos.errors import InputError
 from trt_vos.runtime.detection.association import alike, filler, matched, owner
 from trt_vos.runtime.detection.detector import MIN_SCORE, Detection
 from trt_vos.runtime.detection.search import Found, SearchOptions, SearchState
 from trt_vos.runtime.inference.appearance import Appearance, Colours, colours_of
 from trt_vos.runtime.inference.core import Core
-from trt_vos.runtime.inference.shots import is_cut, thumbnail
+from trt_vos.runtime.inference.pixels import Pixels
+from trt_vos.runtime.inference.shots import is_cut
 from trt_vos.runtime.masks.frame_masks import Masks
 from trt_vos.runtime.masks.labels import MAX_ID, MAX_OBJECTS, VOID
 from trt_vos.runtime.masks.packed import Box, PackedMask
@@ -42,14 +41,14 @@ class Findings:
         core: Core,
         options: SearchOptions,
         state: SearchState,
-        frame: tuple[int, np.ndarray, Hashable],
+        frame: tuple[int, Pixels, Hashable],
         masks: Masks,
         taken: Collection[int],
         *,
         is_last: bool = False,
     ) -> None:
         self._core, self._options, self._taken = core, options, taken
-        self._index, self._rgb, self._key = index, rgb, _ = frame
+        self._index, self._pixels, self._key = index, pixels, _ = frame
         # An object that the user starts afresh is the user's from then on.
         self._found = {x.id: x for x in state.found if x.id not in masks.new}
         self._next_id = state.next_id
@@ -60,7 +59,7 @@ class Findings:
         self.starts: list[int] = []  # the objects that are found here, or found again
         self.boxes: dict[int, list[Box]] = defaultdict(list)
         self._confirmed: set[int] = set()
-        shot = thumbnail(rgb)
+        shot = pixels.thumbnail
         if is_cut(state.shot, shot):
             state, is_last = replace(state, shot_start=index), True
         self._retire(masks)
@@ -78,7 +77,7 @@ class Findings:
         return sorted(x for x in ids if x in self._found and x not in self._prompted)
 
     def _colours(self, packed: PackedMask) -> Colours:
-        return colours_of(self._rgb[packed.rect.slices], packed.inside())
+        return colours_of(self._pixels, packed)
 
     def _likeness(self, object_id: int, colours: Colours) -> float:
         appearance = self._found[object_id].appearance
@@ -168,7 +167,7 @@ class Findings:
         if detection.score < MIN_SCORE and (x := filler(detection, shown, self.classes)):
             self._note_box(x, detection)  # weak boxes on tracked objects are too many to segment
             return
-        mask = self._core.boxed(self._rgb, self._key, detection.box)
+        mask = self._core.boxed(self._pixels, self._key, detection.box)
         x = owner(PackedMask.of(mask), detection.class_name, shown, self.classes)
         if x is not None and (x in self._confirmed or not self._ours([x])):
             self._note_box(x, detection)
@@ -199,7 +198,7 @@ class Findings:
     def _look(self) -> None:
         options = self._options
         # A lower score is enough to confirm an object than to start one.
-        detections = self._core.detect(self._rgb, options.classes, options.min_score**2)
+        detections = self._core.detect(self._pixels.rgb, options.classes, options.min_score**2)
         sure = [x for x in detections if x.score >= options.min_score]
         self._end_duplicates()
         pairs = matched(sure, self._shown, self.classes)

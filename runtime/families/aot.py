@@ -1,6 +1,7 @@
 """AOT's memory: groups of ten objects, each with the previous frame and a bank."""
 
 from collections.abc import Collection, Sequence
+from typing import Self
 
 import numpy as np
 
@@ -64,14 +65,17 @@ class _Group:
 
     def warm_up(self) -> None:
         self.remember(0, prompted=True)
-        self.propagate(Rect(0, 0, 1, 1))
+        self.propagate()
         self._memorize.run()
         self.clear()
 
-    def propagate(self, rect: Rect) -> Prediction:
-        count, known = len(self.bank), self.known_slots()
+    def propagate(self) -> None:
+        count = len(self.bank)
         self._device.upload(self._propagate["filled"], np.arange(self.bank.capacity) < count)
         self._propagate.run(frames=count)
+
+    def prediction(self, rect: Rect) -> Prediction:
+        known = self.known_slots()
         ids = [self.objects.get(slot, 0) if slot in known else -1 for slot in _SLOTS]
         return Prediction(self._propagate["logits"], [0, *ids], rect)
 
@@ -98,6 +102,7 @@ class AotFamily:
         self._shrink = parts.frame.sized.call(parts.network.stages["shrink"], given)
         self._groups: list[_Group] = []
         self._waiting: Collection[int] = ()  # of the frame at hand
+        self._is_due = False
 
     @staticmethod
     def warm_up(workspace: Workspace, network: Network, memory: Memory, batch: int) -> None:
@@ -134,12 +139,22 @@ class AotFamily:
 
     def propagate(self, frame: int, waiting: Collection[int]) -> list[Prediction]:
         self._waiting = waiting
-        if self._active:
-            self._encoder.run()
-        return [group.propagate(Rect.whole(self._parts.frame.size)) for group in self._active]
+        self._is_due = True
+        return [x.prediction(Rect.whole(self._parts.frame.size)) for x in self._active]
+
+    def queue(self, others: Sequence[Self]) -> None:
+        for family in (x for x in (self, *others) if x._is_due):
+            family._is_due = False
+            for group in family._active:
+                family._encoder.run()
+                group.propagate()
 
     def retry(self, frame: int) -> bool:
         return False
+
+    def encode_ahead(self, frame: int) -> None:
+        if self._active:
+            self._encoder.run()
 
     def _remember(self, frame: int, masks: Masks, prompted: bool) -> None:
         codes, labels = LabelRemap(self.ids), self._parts.labels

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 
 from trt_vos.engines.manifest import Memory, Network
 from trt_vos.runtime.backends.contract import Buffer, Device
-from trt_vos.runtime.inference.encoder import CropEncoder, CurrentFrame, Shared
+from trt_vos.runtime.inference.current_frame import CurrentFrame, Shared
+from trt_vos.runtime.inference.encoder import CropEncoder
 from trt_vos.runtime.inference.grid import Rect
 from trt_vos.runtime.inference.prompter import TrackedFeatures
 from trt_vos.runtime.inference.state import GroupMemory, ObjectMemory
@@ -76,16 +77,25 @@ class Family(Protocol):
     def ids(self) -> list[int]: ...
 
     def propagate(self, frame: int, waiting: Collection[int]) -> Sequence[Prediction]:
-        """Queue the prediction of every object. `retry` may yet change them.
+        """Begin the prediction of every object. `queue` does the work.
 
         The `waiting` objects were last seen in another shot. Unless such an object is given pixels,
         this frame must stay out of its memory.
         """
 
+    def queue(self, others: Sequence[Self]) -> None:
+        """Queue what is due, also that of other trackers with the same network."""
+
     def retry(self, frame: int) -> bool:
-        """Look at the finished predictions, and queue again any that cannot be trusted.
+        """Look at the finished predictions, and make due again any that cannot be trusted.
 
         It is called after each wait, until it returns False for having changed none.
+        """
+
+    def encode_ahead(self, frame: int) -> None:
+        """Queue the first stages of the next frame, which stands in as the frame at hand.
+
+        It comes before `memorize` of the last one, so it may have to guess.
         """
 
     def memorize(self, frame: int, masks: Masks) -> None:

@@ -1,6 +1,7 @@
 """SAM 2's memory policy: each object is tracked by itself, from banks of its own."""
 
 from collections.abc import Collection, Sequence
+from typing import Self
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from trt_vos.engines.manifest import Memory, Network
 from trt_vos.errors import Damaged
 from trt_vos.runtime.backends.contract import Buffer
 from trt_vos.runtime.families.contract import Parts, Prediction
-from trt_vos.runtime.families.sam2_looks import Looker, PendingObservation
+from trt_vos.runtime.families.sam2_looks import Look, Looker
 from trt_vos.runtime.families.sam2_track import Track
 from trt_vos.runtime.inference.crops import Crop, Looks
 from trt_vos.runtime.inference.encoder import CropEncoder
@@ -42,7 +43,7 @@ class Sam2Family:
         # Of the frame at hand:
         self._waiting: Collection[int] = ()
         self._looks: dict[Track, Looks] = {}
-        self._queued: dict[Track, PendingObservation] = {}
+        self._due: list[Look] = []
         self._prediction_name = object()
 
     @staticmethod
@@ -83,20 +84,31 @@ class Sam2Family:
             )
             for x, track in self._tracks.items()
         }
-        self._queued = self._looker.look(frame, {x: next(own) for x, own in self._looks.items()})
+        self._due = [Look(x, next(own), self._encoder, frame) for x, own in self._looks.items()]
         return [track.prediction for track in self._looks]
 
+    def queue(self, others: Sequence[Self]) -> None:
+        self._looker.look(x for family in (self, *others) for x in family._due)
+
     def retry(self, frame: int) -> bool:
-        crops, has_changed = {}, False
-        for track, later in self._queued.items():
-            looked = later()
+        looked_at, self._due, has_changed = self._due, [], False
+        for track, *_ in looked_at:
+            assert track.pending is not None
+            looked = track.pending()
             try:
-                crops[track] = self._looks[track].send(looked)
+                self._due.append(Look(track, self._looks[track].send(looked), self._encoder, frame))
             except StopIteration as finished:
                 track.settle(finished.value)
                 has_changed |= track.prediction.is_empty and looked.box is not None
-        self._queued = self._looker.look(frame, crops)
-        return bool(crops) or has_changed
+        return bool(self._due) or has_changed
+
+    def encode_ahead(self, frame: int) -> None:
+        looks = (
+            Look(x, next(self._cropper.looks(x.next_box(), frame)), self._encoder, frame)
+            for x in self._tracks.values()
+        )
+        if batch := next(self._looker.batches(looks), None):
+            self._looker.encode(batch)
 
     def memorize(self, frame: int, masks: Masks) -> None:
         for object_id, track in self._tracks.items():
@@ -130,6 +142,7 @@ class Sam2Family:
     def prompt(self, frame: int, masks: Masks) -> None:
         self.memorize(frame, masks)
         for object_id in masks.prompted:
+            self._parts.workspace.queue.give_way()
             if (own := masks.mask(object_id)).any():
                 self._prompt(frame, self._track(object_id), own)
             elif object_id in self._tracks and object_id not in self._waiting:
@@ -148,7 +161,7 @@ class Sam2Family:
         call = self._stages.propagate(crop.size, self._parts.memory)
         name = self._prediction_name, object_id, crop
         if call.holds != name:
-            self._looker.propagate(frame, {track: crop}).holds = name
+            self._looker.propagate([Look(track, crop, self._encoder, frame)]).holds = name
         return TrackedFeatures(crop, call["conditioned"], call["logits"])
 
     def remove(self, object_id: int) -> None:

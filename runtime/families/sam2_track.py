@@ -1,6 +1,7 @@
 """What SAM 2 remembers of one object: a bank of frames, a bank of pointers, and where it was."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -53,6 +54,7 @@ class Track:
         self.logits = device.allocate((16 * stages.max_tokens,), np.dtype(np.float32))
         self.pointer, self.memory = device.allocate((1, width), dtype), device.allocate(slot, dtype)
         self.prediction = Prediction(self.logits, [0], Rect.whole(self._frame_size))
+        self.pending: Callable[[], Observation] | None = None  # to be called after the next wait
         self.seen: Observation | None = None
 
     def pointer_ages(self, frame: int) -> np.ndarray:
@@ -108,6 +110,10 @@ class Track:
         """Count a frame on which the object does not show, and remember nothing of it."""
         self.last_box = self.last_box and self.last_box.missed()
 
+    def next_box(self) -> LastBox | None:
+        """What `last_box` becomes if the latest look is believed."""
+        return self.last_box and self.seen and self.last_box.followed_by(self.seen)
+
     def store(self, frame: int, shows: bool, *, is_new_shot: bool) -> None:
         """Remember the latest look, in which the object `shows` or not."""
         assert self.seen is not None
@@ -150,7 +156,7 @@ class Track:
     def clear(self) -> None:
         self.frames.clear()
         self.pointers.clear()
-        self.last_box = self.seen = None
+        self.last_box = self.seen = self.pending = None
 
     def describe(self, object_id: int) -> ObjectMemory:
         return ObjectMemory(

@@ -9,6 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from trt_vos.runtime.inference.pixels import Pixels
+from trt_vos.runtime.masks.packed import PackedMask
+
 Colours = str  # the square roots of a histogram's shares, as bytes in Base64
 _LEVELS = 12  # of each channel
 _LEVEL_OF = np.sqrt(np.arange(256) / 256) * (_LEVELS - 1)  # finer in the dark
@@ -16,11 +19,12 @@ _MAX_SAMPLES = 4096
 _MAX_PROMPTS = 4
 
 
-def colours_of(rgb: np.ndarray, mask: np.ndarray) -> Colours:
+def colours_of(pixels: Pixels, packed: PackedMask) -> Colours:
     """The colours of a mask's pixels, of which there must be some. A large mask is sampled."""
+    mask = packed.inside()
     step = max(1, int((mask.size / _MAX_SAMPLES) ** 0.5))
     step = step if mask[::step, ::step].any() else 1
-    levels = _LEVEL_OF[rgb[::step, ::step][mask[::step, ::step]]]
+    levels = _LEVEL_OF[pixels.window(packed.rect, step)[mask[::step, ::step]]]
     # A pixel is shared among the nearest levels, so a flat colour cannot jump to another bin.
     red, green, blue = (1 - np.abs(levels.T[..., None] - np.arange(_LEVELS))).clip(0).astype("f4")
     shares = (red[:, :, None] * green[:, None]).reshape(len(red), -1).T @ blue / len(red)

@@ -1,11 +1,11 @@
 """Carries objects from frame to frame. The same code serves every model and back end.
 
 A frame goes through `predict`, any number of `preview`s, and `commit`. Only the last changes what
-is remembered.
+is remembered. So that a GPU never waits for the host, the next frame may be begun early.
 """
 
 import functools
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Concatenate, ParamSpec, TypeVar
@@ -17,14 +17,17 @@ from trt_vos.errors import Damaged, InputError, NonFinite, TrtVosError
 from trt_vos.runtime.detection.detector import MIN_SCORE, Detection, Detector
 from trt_vos.runtime.detection.subjects import subjects
 from trt_vos.runtime.engine import Engine, check_takes_clicks
-from trt_vos.runtime.inference.grid import Rect
-from trt_vos.runtime.inference.own_masks import OwnMasks, apart
+from trt_vos.runtime.inference.own_masks import OwnMasks
 from trt_vos.runtime.inference.pipeline import Pipeline
+from trt_vos.runtime.inference.pixels import Pixels, as_pixels
+from trt_vos.runtime.inference.predicting import Predicting
 from trt_vos.runtime.inference.prompter import Prompter, TrackedFeatures
 from trt_vos.runtime.inference.recognition import Recogniser
+from trt_vos.runtime.inference.shots import is_cut
 from trt_vos.runtime.inference.state import Header, State
+from trt_vos.runtime.inference.turns import Account
 from trt_vos.runtime.masks.frame_masks import Masks
-from trt_vos.runtime.masks.labels import MAX_ID, MAX_OBJECTS, GpuFrame
+from trt_vos.runtime.masks.labels import MAX_ID, MAX_OBJECTS
 from trt_vos.runtime.masks.object_mask import ObjectMask
 from trt_vos.runtime.masks.packed import EMPTY, PackedMask
 from trt_vos.runtime.prompts.prompt import Annotation, Annotations, Corners
@@ -67,7 +70,8 @@ class Core:
         # Of the frame at hand:
         self._tracked = Masks(size, {})
         self._queued: OwnMasks | None = None
-        self._predicted: Hashable = None  # its key, while its prediction holds
+        self._predicted: Hashable = None  # its name, while its prediction holds
+        self._begun: Predicting | None = None  # on the device, and not yet waited for
 
     def close(self) -> None:
         self.pipeline.close(not self._is_broken)
@@ -96,34 +100,75 @@ class Core:
         check_takes_clicks(self.engine)
         return self.pipeline.prompter
 
-    def _take(self, rgb: np.ndarray | GpuFrame, key: Hashable) -> None:
-        self.pipeline.frame.take(rgb, key)
-        self._predicted = key if key == self._predicted else None
+    def _take(self, frame: Pixels | np.ndarray, key: Hashable) -> None:
+        self.pipeline.frame.take(as_pixels(frame), key)
+        name = self.pipeline.frame.name
+        self._predicted = name if name == self._predicted else None
+        self._begun = self._begun if self._begun and self._begun.name == name else None
 
-    @_in_turn
-    def predict(self, rgb: np.ndarray | GpuFrame, key: Hashable = None) -> None:
-        """Track into the next frame. With a `key`, its encoding and this prediction are cached."""
-        self._take(rgb, key)
-        if self._predicted is not None:
-            return
+    def _new_prediction(self) -> Predicting:
         self._recogniser.begin()
-        predictions, is_final = self._family.propagate(self._steps, self._recogniser.waiting), False
-        while not is_final:
-            shown = [x for x in predictions if not x.is_empty]
-            queued = OwnMasks(self.pipeline, [shown], self._keeps_logits)
-            self._wait()
-            is_final = not self._family.retry(self._steps)
-        shown = [x for x in predictions if not x.is_empty]
-        if not self.is_joint and len(groups := apart(shown)) > 1:
-            queued = OwnMasks(self.pipeline, groups, with_logits=True)
-            self._wait()
-        self._tracked = self._recogniser.checked(queued.collect(predictions), predictions)
-        self._queued, self._predicted = queued, key
+        predictions = self._family.propagate(self._steps, self._recogniser.waiting)
+        return Predicting(self.pipeline, self._steps, predictions, self._keeps_logits)
+
+    def _collect(self, done: Predicting) -> None:
+        masks = done.masks.collect(done.predictions)
+        self._tracked = self._recogniser.checked(masks, done.predictions)
+        self._queued, self._predicted = done.masks, done.name
 
     @_in_turn
-    def picture(self) -> np.ndarray:
-        """The frame at hand on the host, uint8 [H, W, 3]."""
-        return self.pipeline.frame.window(Rect.whole(self.size))
+    def begin(self, frame: Pixels | np.ndarray, key: Hashable = None) -> None:
+        """Queue the next frame's prediction, and return without waiting for it."""
+        self._take(frame, key)
+        if self._predicted is None and self._begun is None:
+            Predicting.queue([begun := self._new_prediction()])
+            self._begun = begun
+
+    @_in_turn
+    def predict(
+        self, frame: Pixels | np.ndarray, key: Hashable = None, after: Pixels | None = None
+    ) -> None:
+        """Track into the next frame. With a `key`, its encoding and this prediction are cached.
+
+        The first stages of the frame `after` it run while this one's masks are collected.
+        """
+        self.begin(frame, key)
+        begun, self._begun, current = self._begun, None, self.pipeline.frame
+        if begun is None:
+            return
+        if after:
+            current.send_ahead(after)
+            is_cut(current.pixels.thumbnail, after.thumbnail)  # it keeps the answer
+        self._wait()
+        while begun.needs_more():
+            Predicting.queue([begun])
+            self._wait()
+        if after:
+            with current.standing_in(after):
+                self._family.encode_ahead(self._steps + 1)
+        self._collect(begun)
+
+    @staticmethod
+    def predict_together(frames: Sequence[tuple["Core", Pixels]]) -> None:
+        """`predict` for trackers that share a workspace and a network, with their crops in batches.
+
+        If a result is not finite, nothing is kept, so that `predict` finds whose it is.
+        """
+        workspace = frames[0][0]._workspace
+        with workspace.queue.turn(Account()), suppress(NonFinite):
+            begun = {}
+            for core, pixels in frames:
+                if not (core._is_broken or core.pipeline.account.failure):
+                    core._take(pixels, None)
+                    begun[core] = core._new_prediction()
+            due = list(begun.values())
+            while due:
+                Predicting.queue(due)
+                workspace.finish()
+                due = [x for x in due if x.needs_more()]
+            for core, done in begun.items():
+                core._is_memorizing = False
+                core._collect(done)
 
     @_in_turn
     def with_logits(self, masks: Masks) -> Masks:
@@ -137,6 +182,7 @@ class Core:
     def _prompted(self, annotation: Annotation) -> PackedMask | None:
         """The pixels that an annotation gives its object, or None if it changes nothing."""
         object_id, tracked = annotation.id, self._tracked
+        self._workspace.queue.give_way()
         if object_id not in tracked.objects and not annotation.starts:
             return None
         if annotation.absent or not annotation.has_clicks:
@@ -192,22 +238,22 @@ class Core:
         return Masks(self.size, rest | prompted, masks.new)
 
     @_in_turn
-    def encode_for_clicks(self, rgb: np.ndarray, key: Hashable) -> None:
+    def encode_for_clicks(self, frame: Pixels, key: Hashable) -> None:
         """Put a frame's encoding in the cache, ahead of a `sketch`."""
-        self._take(rgb, key)
+        self._take(frame, key)
         self._prompter().prepare()
         self._wait()
 
     @_in_turn
     def sketch(
         self,
-        rgb: np.ndarray,
+        frame: Pixels,
         key: Hashable,
         shown: Mapping[int, PackedMask],
         annotations: Annotations,
     ) -> Masks:
         """What annotations make of the masks that are `shown`, on a core that tracks nothing."""
-        self._take(rgb, key)
+        self._take(frame, key)
         self._tracked = Masks(self.size, {x: ObjectMask(packed) for x, packed in shown.items()})
         return self.preview(annotations)
 
@@ -223,9 +269,10 @@ class Core:
             self._wait()
         self._steps += 1
 
-    def step(self, rgb: np.ndarray | GpuFrame, annotations: Annotations = ()) -> Masks:
+    @_in_turn
+    def step(self, frame: Pixels | np.ndarray, annotations: Annotations = ()) -> Masks:
         """Predict, preview and commit a frame. Two new objects with one mask are refused."""
-        self.predict(rgb)
+        self.predict(frame)
         masks = self.preview(annotations)
         masks.check_distinct()
         self.commit(masks)
@@ -238,7 +285,7 @@ class Core:
         self._recogniser.remove(object_id)
         others = {x: own for x, own in self._tracked.objects.items() if x != object_id}
         self._tracked = Masks(self.size, others)
-        self._predicted = None if self.is_joint else self._predicted
+        self._predicted, self._begun = None if self.is_joint else self._predicted, None
 
     @_in_turn
     def detect(
@@ -251,23 +298,25 @@ class Core:
         return self._detector.detect(rgb, classes, min_score)
 
     @_in_turn
-    def boxed(self, rgb: np.ndarray, key: Hashable, box: Corners) -> np.ndarray:
+    def boxed(self, frame: Pixels, key: Hashable, box: Corners) -> np.ndarray:
         """The mask of what is in a box."""
-        self._take(rgb, key)
+        self._workspace.queue.give_way()
+        self._take(frame, key)
         return self._prompter().mask(Annotation(1, box=box))
 
     @_in_turn
     def find_objects(
-        self, rgb: np.ndarray, most: int, key: Hashable = None
+        self, frame: Pixels, most: int, key: Hashable = None
     ) -> tuple[np.ndarray, dict[int, str]]:
         """Labels 1, 2, ... for a frame's main objects, and the classes that the detector gives."""
         from trt_vos.runtime.detection import discovery
 
         if not 0 < most < MAX_OBJECTS:
             raise InputError(f"max_objects must be from 1 to {MAX_OBJECTS - 1}")
-        self._take(rgb, key := key or object())
+        rgb = frame.rgb
+        self._take(frame, key := key or object())
         if self.engine.manifest.detector:
-            boxed = functools.partial(self.boxed, rgb, key)
+            boxed = functools.partial(self.boxed, frame, key)
             labels, classes = subjects(self.detect(rgb, (), MIN_SCORE), self.size, most, boxed)
             if classes:
                 return labels, classes
@@ -296,7 +345,7 @@ class Core:
                 for object_id in self.ids:
                     self._family.remove(object_id)
                     self._recogniser.remove(object_id)
-            self._steps, self._predicted = header.frame, None
+            self._steps, self._predicted, self._begun = header.frame, None, None
             if header.memory:
                 self._family.restore(header.memory, header.frame)
             if len(set(self.ids)) < len(self.ids) or not all(0 < x <= MAX_ID for x in self.ids):

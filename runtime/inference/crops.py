@@ -50,21 +50,26 @@ class Observation:
         if self.box is None:
             return None
         down, across = (
-            np.ceil(4 * np.divide(self.crop.rect.shape, self.crop.size)).astype(int).tolist()
+            -(-4 * x // y) for x, y in zip(self.crop.rect.shape, self.crop.size, strict=True)
         )
         return (self.box.moved(-down, -across) | self.box.moved(down, across)) & self.crop.rect
 
     @classmethod
     def of(
-        cls, crop: Crop, rows: np.ndarray, columns: np.ndarray, confidence: float
+        cls,
+        crop: Crop,
+        rows: np.ndarray,
+        columns: np.ndarray,
+        confidence: float,
+        object_score: float | None = None,
     ) -> "Observation":
         """What a crop shows, from the mask's area in each row and column of the logits."""
-        if not rows.any():
-            return cls(crop, None, confidence)
-        lines, counts = Rect.spanning(rows, columns), np.array([rows.size, columns.size])
-        starts, ends = (np.multiply(x, crop.rect.shape) for x in (lines[:2], lines[2:]))
-        box = Rect(*(starts // counts).tolist(), *(-(-ends // counts)).tolist())
-        return cls(crop, box.moved(*crop.rect[:2]), confidence)
+        if not np.count_nonzero(rows):
+            return cls(crop, None, confidence, object_score)
+        (top, left, bottom, right), (height, width) = Rect.spanning(rows, columns), crop.rect.shape
+        starts = top * height // rows.size, left * width // columns.size
+        box = Rect(*starts, -(-bottom * height // rows.size), -(-right * width // columns.size))
+        return cls(crop, box.moved(*crop.rect[:2]), confidence, object_score)
 
 
 @dataclass(frozen=True)
@@ -99,11 +104,16 @@ class LastBox:
         if seen.box is None:
             return self.missed()
         # An object that is leaving the picture does not shrink, and may come back whole.
-        is_cut = np.equal(seen.box, seen.crop.rect).reshape(2, 2).any(axis=0)
-        kept = np.multiply(self.shape, np.where(is_cut, 1, _SHRINKING))
-        height, width = np.maximum(seen.box.shape, kept).tolist()
+        is_cut = [
+            seen.box[n] == seen.crop.rect[n] or seen.box[n + 2] == seen.crop.rect[n + 2]
+            for n in (0, 1)
+        ]
+        height, width = (
+            float(max(seen.box.shape[n], self.shape[n] * (1 if is_cut[n] else _SHRINKING)))
+            for n in (0, 1)
+        )
         after = LastBox(seen.box, seen.box if self.lost else self.box, (height, width))
-        if is_cut.any() and seen.box.area < _GLIMPSE * height * width:
+        if any(is_cut) and seen.box.area < _GLIMPSE * height * width:
             # A glimpse's low confidence would lower the bar for a stranger.
             return replace(after, confidence=self.confidence, is_glimpse=True)
         before = seen.confidence if self.confidence is None else self.confidence
@@ -114,10 +124,8 @@ class LastBox:
 
         Each edge may stay or keep its speed, and a part that has just been hidden may show again.
         """
-        moved = Rect(*(2 * np.array(self.box) - self.earlier_box).tolist())
-        down, across = (
-            (np.subtract(self.shape, self.box.shape) * _HIDDEN_SHARE).astype(int).tolist()
-        )
+        moved = Rect(*(2 * x - y for x, y in zip(self.box, self.earlier_box, strict=True)))
+        down, across = (int((self.shape[n] - self.box.shape[n]) * _HIDDEN_SHARE) for n in (0, 1))
         return self.box.moved(-down, -across) | self.box.moved(down, across) | moved
 
 
@@ -142,9 +150,11 @@ class Cropper:
 
     def _centred(self, box: Rect, height: float, width: float) -> Rect:
         """A rectangle of that size round a box, moved and cut so that it lies within the frame."""
-        shape = np.minimum(np.ceil([height, width]), self._frame.shape).astype(int)
-        corner = ((np.add(box[:2], box[2:]) - shape) // 2).clip(0, self._frame.shape - shape)
-        return Rect(*corner.tolist(), *(corner + shape).tolist())
+        bottom, right = self._frame.shape
+        height, width = min(math.ceil(height), bottom), min(math.ceil(width), right)
+        top = min(max((box.top + box.bottom - height) // 2, 0), bottom - height)
+        left = min(max((box.left + box.right - width) // 2, 0), right - width)
+        return Rect(top, left, top + height, left + width)
 
     def zoom(self, crop: Crop) -> float:
         """How much larger a crop shows things than the whole frame's input does."""

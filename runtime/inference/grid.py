@@ -31,8 +31,8 @@ class Rect(NamedTuple):
     @classmethod
     def spanning(cls, rows: np.ndarray, columns: np.ndarray) -> "Rect":
         """The box of the rows and columns that are not zero."""
-        y, x = np.flatnonzero(rows).tolist(), np.flatnonzero(columns).tolist()
-        return cls(y[0], x[0], y[-1] + 1, x[-1] + 1)
+        y, x = rows.nonzero()[0], columns.nonzero()[0]
+        return cls(y.item(0), x.item(0), y.item(-1) + 1, x.item(-1) + 1)
 
     @property
     def slices(self) -> tuple[slice, slice]:

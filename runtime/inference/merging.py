@@ -6,8 +6,9 @@ from typing import Protocol
 import numpy as np
 
 from trt_vos.engines.manifest import Network
+from trt_vos.runtime.backends.contract import Device
 from trt_vos.runtime.families.contract import Prediction
-from trt_vos.runtime.inference.encoder import Shared
+from trt_vos.runtime.inference.current_frame import Shared
 from trt_vos.runtime.inference.label_remap import LabelRemap
 from trt_vos.runtime.inference.workspace import Workspace
 
@@ -17,8 +18,8 @@ class Merger(Protocol):
 
     labels: Shared  # at the frame's size, in `LabelRemap`
 
-    def merge(self, predictions: Sequence[Prediction], codes: LabelRemap) -> None:
-        """Queue the merge. Where the stage gives a confidence, its prediction gets it."""
+    def merge(self, predictions: Sequence[Prediction], codes: LabelRemap, own: Device) -> None:
+        """Queue the merge. Any confidence is downloaded by the tracker's `own` device."""
 
     def warm_up(self) -> None: ...
 
@@ -31,7 +32,7 @@ class GroupMerger:
         self._call = sized.bind(network.stages["merge"], {}, height=size[0], width=size[1])
         self.labels = Shared(self._call["labels"])
 
-    def merge(self, predictions: Sequence[Prediction], codes: LabelRemap) -> None:
+    def merge(self, predictions: Sequence[Prediction], codes: LabelRemap, own: Device) -> None:
         call = self._call
         for number, prediction in enumerate(predictions):
             for name in ("best", "owner", "background") if number else ():
@@ -40,7 +41,7 @@ class GroupMerger:
             ids = np.array([codes.of(x) for x in prediction.ids])
             call.upload(ids=ids, place=np.array([number == 0, len(predictions) == 1]))
             call.run()
-            prediction.confidence = call.download("confidence")
+            prediction.confidence = own.download(call["confidence"])
 
     def warm_up(self) -> None:
         self._call.run()
@@ -55,7 +56,7 @@ class CropMerger:
         self._label = sized.bind(network.stages["label"], self._paste.outputs, **sizes)
         self.labels = Shared(self._label["labels"])
 
-    def merge(self, predictions: Sequence[Prediction], codes: LabelRemap) -> None:
+    def merge(self, predictions: Sequence[Prediction], codes: LabelRemap, own: Device) -> None:
         device, paste = self._device, self._paste
         device.clear(paste["best_before"])
         for number, prediction in enumerate(predictions):

@@ -37,11 +37,19 @@ class OwnMasks:
         self._pipeline, self._remap = pipeline, LabelRemap(pipeline.family.ids)
         self._groups, self._labels, merger = [x for x in groups if x], [], pipeline.merger
         merger.labels.holds = None
+        self._name = object()
         for group in self._groups:
-            merger.merge(group, self._remap)
-            self._labels.append(pipeline.frame.sized.device.download(merger.labels.buffer))
+            merger.merge(group, self._remap, pipeline.device)
+            self._labels.append(pipeline.device.download(merger.labels.buffer))
+        merger.labels.holds = self._name
+        wants_logits = with_logits or len(self._groups) > 1  # they decide contested pixels
         self._shown = [x for group in groups for x in group]
-        self._arrays = [pipeline.device.download(x.logits) for x in self._shown if with_logits]
+        self._arrays = [pipeline.device.download(x.logits) for x in self._shown if wants_logits]
+
+    @property
+    def are_whole(self) -> bool:
+        """Whether the objects of each group are apart, now that their extents are known."""
+        return all(len(apart([x for x in group if not x.is_empty])) <= 1 for group in self._groups)
 
     def logits(self) -> dict[int, Logits]:
         """Each object's logits, which are read now if they were not downloaded."""
@@ -74,7 +82,8 @@ class OwnMasks:
             if own.confidence is not None
         }
         masks = Masks(self._pipeline.frame.size, objects)
-        if len(self._labels) == 1:  # no pixel is contested, so the device has the label map
+        if self._pipeline.family.is_joint and self._labels:
             masks.labels = self._remap.decoded(self._labels[0])
-            self._pipeline.merger.labels.holds = masks
+            if (on_device := self._pipeline.merger.labels).holds is self._name:
+                on_device.holds = masks
         return masks

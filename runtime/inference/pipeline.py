@@ -9,9 +9,11 @@ from trt_vos.engines.manifest import Manifest, Network
 from trt_vos.runtime.engine import Engine, check_frame_size
 from trt_vos.runtime.families.contract import Parts
 from trt_vos.runtime.families.table import FAMILIES, MERGERS
-from trt_vos.runtime.inference.encoder import CropEncoder, CurrentFrame
+from trt_vos.runtime.inference.current_frame import CurrentFrame
+from trt_vos.runtime.inference.encoder import CropEncoder
+from trt_vos.runtime.inference.pixels import Pixels, Rgb, Yuv
 from trt_vos.runtime.inference.prompter import Prompter
-from trt_vos.runtime.inference.workspace import Account
+from trt_vos.runtime.inference.turns import Account
 
 
 def nearest_network(manifest: Manifest, height: int, width: int) -> Network:
@@ -39,7 +41,7 @@ class Pipeline:
             with self.turn(), ExitStack() as own:
                 sized = workspace.for_frames(size)
                 own.callback(sized.release)
-                self.device = own.enter_context(closing(workspace.device.branch()))
+                self.device = own.enter_context(closing(workspace.device.branch(is_private=True)))
                 self.frame = frame = CurrentFrame(sized, size)
                 self.merger = sized.keep(
                     "merger", lambda: MERGERS[manifest.family](sized, network, size)
@@ -81,8 +83,13 @@ def warm_up(engine: Engine, frame_size: tuple[int, int] | None) -> None:
         workspace.release()
     if frame_size:
         with closing(Pipeline(engine, frame_size)) as pipeline, pipeline.turn():
-            pipeline.frame.take(np.zeros((*frame_size, 3), np.uint8))
-            pipeline.family.warm_up_frames()
+            black = np.zeros((*frame_size, 3), np.uint8)
+            forms: list[Pixels] = [Rgb(black)]
+            if not any(side % 2 for side in frame_size):
+                forms.append(Yuv.of(black))
+            for pixels in forms:
+                pipeline.frame.take(pixels)
+                pipeline.family.warm_up_frames()
             pipeline.merger.labels.holds = None
             pipeline.merger.warm_up()
             pipeline.workspace.finish()

@@ -11,8 +11,7 @@ from trt_vos.errors import Damaged
 from trt_vos.runtime.families.contract import Prediction
 from trt_vos.runtime.inference.appearance import Appearance, Colours, colours_of
 from trt_vos.runtime.inference.encoder import CurrentFrame
-from trt_vos.runtime.inference.grid import Rect
-from trt_vos.runtime.inference.shots import is_cut, is_thumbnail, thumbnail
+from trt_vos.runtime.inference.shots import is_cut, is_thumbnail
 from trt_vos.runtime.inference.state import Known
 from trt_vos.runtime.masks.frame_masks import Masks
 from trt_vos.runtime.masks.object_mask import ObjectMask
@@ -41,10 +40,10 @@ class Recogniser:
         self._glimpsed: set[int] = set()
 
     def _colours(self, packed: PackedMask) -> Colours:
-        return colours_of(self._frame.window(packed.rect), packed.inside())
+        return colours_of(self._frame.pixels, packed)
 
     def begin(self) -> None:
-        self._shot = thumbnail(self._frame.window(Rect.whole(self._frame.size)))
+        self._shot = self._frame.pixels.thumbnail
         self._candidates = {}
         self.waiting = {
             x

@@ -26,6 +26,11 @@ _PATCH, _NEIGHBOURHOOD = 12, 5  # sides, in a thumbnail's pixels
 _SAME_COLOURS, _SAME_DETAIL = 0.94, 0.52
 
 
+def sampling_step(size: tuple[int, int]) -> int:
+    """A thumbnail needs only every so many pixels of a frame."""
+    return max(1, min(x // (y * _SAMPLES) for x, y in zip(size, _THUMBNAIL_SHAPE, strict=False)))
+
+
 def thumbnail(rgb: np.ndarray) -> str | None:
     """What `is_cut` compares, as text that a saved state can hold.
 
@@ -107,7 +112,7 @@ class CutFinder:
     def __init__(self) -> None:
         self._last: str | None = None
 
-    def starts_shot(self, rgb: np.ndarray) -> bool:
-        small = thumbnail(rgb)
+    def starts_shot(self, small: str | None) -> bool:
+        """Whether the frame with this thumbnail does."""
         before, self._last = self._last, small or self._last
         return is_cut(before, small)

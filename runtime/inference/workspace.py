@@ -1,19 +1,15 @@
-"""Buffers and bound stages on a back end, and the queue on which trackers take turns."""
+"""Buffers and bound stages on a back end."""
 
-import math
 import threading
 import time
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from trt_vos.engines.manifest import CHECKSUM, Stage, Tensor
-from trt_vos.errors import NonFinite
-from trt_vos.runtime.backends.contract import Backend, Buffer, Device, Stopwatch
+from trt_vos.runtime.backends.contract import Backend, Buffer, Device
+from trt_vos.runtime.inference.turns import Queue
 
 _KEPT_FRAME_SIZES = 4  # after their last tracker has closed
 Kept = TypeVar("Kept")
@@ -21,65 +17,6 @@ Kept = TypeVar("Kept")
 
 def dtype_on(backend: Backend, tensor: Tensor) -> np.dtype[Any]:
     return backend.float_type if tensor.dtype == "float" else np.dtype(tensor.dtype)
-
-
-@dataclass(frozen=True)
-class _Run:
-    stage: str
-    stopwatch: Stopwatch
-    checksum: np.ndarray | None
-
-
-@dataclass
-class Account:
-    """What one tracker's turns have cost, and any failure that it has yet to hear of."""
-
-    seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # by role
-    failure: NonFinite | None = None
-
-
-class Queue:
-    """The work of one tracker at a time, since all of them use the same buffers."""
-
-    def __init__(self, device: Device) -> None:
-        self._device, self._lock = device, threading.RLock()
-        self.account = Account()
-        self._pending: list[_Run] = []
-        self._stopwatches: list[Stopwatch] = []
-
-    @contextmanager
-    def turn(self, account: Account) -> Iterator[None]:
-        with self._lock:
-            self._device.activate()
-            if account is not self.account and self._pending:
-                self._settle()
-            self.account = account
-            yield
-
-    def run(self, stage: str, launch: Callable[[], np.ndarray | None]) -> None:
-        """Queue and time a stage. `launch` queues it, and returns the download of any checksum."""
-        if len(self._stopwatches) == len(self._pending):
-            self._stopwatches.append(self._device.stopwatch())
-        stopwatch = self._stopwatches[len(self._pending)]
-        stopwatch.start()
-        checksum = launch()
-        stopwatch.stop()
-        self._pending.append(_Run(stage, stopwatch, checksum))
-
-    def _settle(self) -> None:
-        runs, self._pending = self._pending, []
-        self._device.finish()
-        for run in runs:
-            if run.checksum is not None and not math.isfinite(run.checksum[0]):
-                self.account.failure = self.account.failure or NonFinite(run.stage)
-            self.account.seconds[run.stage.rpartition("-")[0]] += run.stopwatch.seconds()
-
-    def finish(self) -> None:
-        """Wait for the queue, and check what ran."""
-        self._settle()
-        failure, self.account.failure = self.account.failure, None
-        if failure:
-            raise failure
 
 
 class Call:
@@ -103,15 +40,12 @@ class Call:
             self._device.upload(self[name], array.reshape(self[name].shape))
 
     def download(self, name: str) -> np.ndarray:
+        """Read it within this turn. A tracker's own device makes downloads that last longer."""
         return self._device.download(self[name])
 
     def run(self, **filled: int) -> None:
-        def launch() -> np.ndarray | None:
-            self._launch(filled)
-            return self.download(CHECKSUM) if CHECKSUM in self.buffers else None
-
         self.holds = None
-        self._queue.run(self.stage.name, launch)
+        self._queue.run(self.stage.name, lambda: self._launch(filled), self.buffers.get(CHECKSUM))
 
 
 class Workspace:
@@ -123,10 +57,14 @@ class Workspace:
     queue, so that a server that meets many sizes can let go of them.
     """
 
-    def __init__(self, backend: Backend, trunk: "Workspace | None" = None) -> None:
+    def __init__(
+        self, backend: Backend, trunk: "Workspace | None" = None, *, times_stages: bool = False
+    ) -> None:
+        """Timing costs a GPU three calls for each stage, so there it must be asked for."""
         self.backend = backend
         self.device: Device = trunk.device.branch() if trunk else backend.open()
-        self.queue: Queue = trunk.queue if trunk else Queue(self.device)
+        times_stages |= self.device.is_host
+        self.queue: Queue = trunk.queue if trunk else Queue(self.device, times_stages)
         self._kept: dict[Hashable, Any] = {}
         self._by_frame_size: dict[tuple[int, int], Workspace] = {}  # the latest is last
         self._users, self._counting = 1, threading.Lock()

@@ -6,7 +6,6 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from trt_vos.errors import InputError
-from trt_vos.runtime.masks.labels import areas
 from trt_vos.runtime.masks.object_mask import ABSENT, ObjectMask
 from trt_vos.runtime.masks.overlap import duplicates, label_map
 from trt_vos.runtime.masks.packed import Box
@@ -55,10 +54,13 @@ class Masks:
     def soft_mask(self, object_id: int) -> np.ndarray:
         return self.objects.get(object_id, ABSENT).opacity(self.size)
 
+    def visible_area(self, object_id: int) -> int:
+        within = self.labels[self.objects[object_id].packed.rect.slices]
+        return int(np.count_nonzero(within == object_id))
+
     def _hidden(self) -> list[int]:
-        prompted = [x for x in self.prompted if self.objects[x].packed.area]
-        visible = areas(self.labels) if prompted else {}
-        return [x for x in prompted if x not in visible]
+        prompted = (x for x in self.prompted if self.objects[x].packed.area)
+        return [x for x in prompted if not self.visible_area(x)]
 
     @property
     def warnings(self) -> list[str]:
@@ -68,6 +70,7 @@ class Masks:
 
     def check_distinct(self) -> None:
         """Refuse a new object that is so like another that one of them would not show at all."""
-        for pair in duplicates(self.objects, self.new):
-            if set(pair) & set(self._hidden()):
+        if pairs := duplicates(self.objects, self.new):
+            hidden = set(self._hidden())
+            if pair := next((x for x in pairs if hidden.intersection(x)), None):
                 raise InputError(_nearly_equal(pair))

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,19 +17,7 @@ MAX_ID = 65534  # 65535 is void in masks of 16 bits
 MAX_OBJECTS = 255  # that are tracked at one time
 UNCLASSED = "object"  # stands in where an object needs a class and has none
 _DLPACK_HOST = 1
-_DEFAULT_STREAM = 1  # CUDA's handle for it
 Picture = Any  # a NumPy array, a PIL image, or any array with DLPack
-
-
-@dataclass(frozen=True)
-class GpuFrame:
-    """A frame that is on a GPU already, with no gaps between its bytes."""
-
-    picture: Picture  # it owns the memory
-    address: int
-    shape: tuple[int, ...]
-    gpu: int | None  # its number; None where the array has no DLPack, which says so
-    stream: int  # without DLPack, the one that may still be writing it
 
 
 def check_size(height: int, width: int, what: str) -> None:
@@ -64,20 +51,6 @@ def as_frame(picture: Picture) -> np.ndarray:
         raise InputError(f"a frame must be a uint8 array [H, W, 3] of RGB, not {found}")
     check_size(rgb.shape[0], rgb.shape[1], "the frame")
     return rgb
-
-
-def as_any_frame(picture: Picture) -> np.ndarray | GpuFrame:
-    """Like `as_frame`, but an array on a GPU stays there if it can be copied in one piece."""
-    layout = getattr(picture, "__cuda_array_interface__", None)
-    if layout is None or layout["typestr"] != "|u1" or tuple(layout["shape"][2:]) != (3,):
-        return as_frame(picture)
-    height, width, _ = layout["shape"]
-    if layout.get("strides") not in (None, (3 * width, 3, 1)):
-        return as_frame(picture)
-    check_size(height, width, "the frame")
-    stream = layout.get("stream") or _DEFAULT_STREAM
-    gpu = int(picture.__dlpack_device__()[1]) if hasattr(picture, "__dlpack__") else None
-    return GpuFrame(picture, layout["data"][0], (height, width, 3), gpu, stream)
 
 
 def label_type(ids: Iterable[int]) -> type[np.uint8 | np.uint16]:

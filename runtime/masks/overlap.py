@@ -11,6 +11,7 @@ import numpy as np
 from trt_vos.runtime.inference.grid import Rect
 from trt_vos.runtime.masks.labels import ids_in, label_type
 from trt_vos.runtime.masks.object_mask import ObjectMask
+from trt_vos.runtime.masks.packed import PackedMask
 
 _MOSTLY_INSIDE = 0.7  # of the smaller object's area
 _STRAYED_BELOW = 0.6  # a mask with less confidence that lies inside another has strayed onto it
@@ -32,7 +33,7 @@ def label_map(size: tuple[int, int], objects: Mapping[int, ObjectMask]) -> np.nd
         own = objects[object_id]
         rect, won = own.packed.rect, own.packed.inside()
         window = labels[rect.slices]
-        for other in ids_in(window * won):
+        for other in ids_in(window * won) if window.any() else ():
             larger = objects[other]
             is_inside = own.packed.shared_area(larger.packed) >= _MOSTLY_INSIDE * own.packed.area
             if not is_inside or (own.confidence < _STRAYED_BELOW and not own.is_prompted):
@@ -41,11 +42,21 @@ def label_map(size: tuple[int, int], objects: Mapping[int, ObjectMask]) -> np.nd
                 in_frame = part.moved(rect.top, rect.left)
                 is_weaker = _claim(own, in_frame) < _claim(larger, in_frame)
                 won[part.slices] &= ~(contested[part.slices] & is_weaker)
-        window[won] = object_id
+        np.copyto(window, object_id, where=won)
     return labels
 
 
+def _are_nearly_equal(first: PackedMask, second: PackedMask) -> bool:
+    smaller, larger = sorted((first.area, second.area))
+    return smaller > _NEARLY_EQUAL * larger and first.iou(second) > _NEARLY_EQUAL
+
+
 def duplicates(objects: Mapping[int, ObjectMask], new: Collection[int]) -> list[tuple[int, int]]:
-    """The pairs of a `new` object and any other that have nearly the same mask."""
-    pairs = sorted({(min(x, y), max(x, y)) for x in new for y in objects if x != y})
-    return [(x, y) for x, y in pairs if objects[x].packed.iou(objects[y].packed) > _NEARLY_EQUAL]
+    """Each `new` object that has nearly the mask of an earlier one, paired with the first such."""
+    earlier, pairs = [x for x in objects if x not in new], []
+    for x in sorted(new):
+        twins = (y for y in earlier if _are_nearly_equal(objects[x].packed, objects[y].packed))
+        if (twin := next(twins, None)) is not None:
+            pairs.append((min(x, twin), max(x, twin)))
+        earlier.append(x)
+    return sorted(pairs)

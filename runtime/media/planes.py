@@ -7,8 +7,8 @@ import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
+from trt_vos.runtime.media.nv12 import EXACT
 from trt_vos.runtime.media.sources.colours import matrix_of
-from trt_vos.runtime.media.sources.decoding import EXACT
 from trt_vos.runtime.media.turning import is_turned, upright
 
 _BT709 = 1

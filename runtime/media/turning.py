@@ -17,6 +17,11 @@ def is_turned(frame: av.VideoFrame) -> bool:
     return abs(b) > abs(a)
 
 
+def is_upright(frame: av.VideoFrame) -> bool:
+    a, b, _, d = _display_matrix(frame)
+    return abs(b) <= abs(a) and min(a, d) >= 0
+
+
 def upright(pixels: np.ndarray, frame: av.VideoFrame) -> np.ndarray:
     """A frame's RGB, or one of its planes, as it is displayed."""
     a, b, c, d = _display_matrix(frame)

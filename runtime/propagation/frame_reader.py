@@ -18,11 +18,13 @@ class FrameReader:
         self.length: int | None = None  # of the clip, once its end has been met
         self._frames: Frames | None = None
         self._next: tuple[int, int, range] | None = None  # the read that `_frames` would serve
+        self._peeked: list[Frame | InputError | None] = []  # what that read has given
         self._latest: deque[Frame] = deque(maxlen=2)  # a search looks one frame ahead
 
     def close(self) -> None:
         frames, self._frames, self._next = self._frames, None, None
         self._latest.clear()
+        self._peeked = []
         if frames:
             frames.close()
 
@@ -43,7 +45,9 @@ class FrameReader:
                 source.frames(index, last) if is_forward else source.backward(within.start, index)
             )
         self._next = None
-        frame = next(self._frames, None)
+        frame = self._peeked.pop() if self._peeked else next(self._frames, None)
+        if isinstance(frame, InputError):
+            raise frame
         source.check_unchanged(index)
         if frame is None or frame.index < index:
             self.length = frame.index + 1 if frame else index
@@ -52,8 +56,16 @@ class FrameReader:
         self._latest.append(frame)
         return frame
 
-    def take(self, index: int, direction: int, within: range) -> Frame:
-        """Like `get`, for a caller that may draw on the picture."""
-        frame = self.get(index, direction, within)
-        self._latest = deque((x for x in self._latest if x is not frame), maxlen=2)
-        return frame
+    def peek(self, index: int, direction: int, within: range) -> Frame | None:
+        """The frame that `get` would give next, if there is one. Any fault is left for `get`."""
+        if self.has(index):
+            return self.get(index, direction, within)
+        if self._frames is None or self._next != (index, direction, within):
+            return None
+        if not self._peeked:
+            try:
+                self._peeked.append(next(self._frames, None))
+            except InputError as error:
+                self._peeked.append(error)
+        found = self._peeked[0]
+        return found if isinstance(found, Frame) and found.index == index else None

@@ -6,11 +6,11 @@ neither does the frame from which a pass started again.
 
 import logging
 import time
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from trt_vos.errors import InputError, explaining_damage, naming_frame
 from trt_vos.runtime.inference.core import Core, blank_state, check_fits
+from trt_vos.runtime.inference.pixels import Pixels
 from trt_vos.runtime.inference.state import read_state
 from trt_vos.runtime.masks.frame_masks import Masks
 from trt_vos.runtime.masks.labels import MAX_OBJECTS
@@ -31,7 +31,7 @@ _SAVE_SECONDS, _SAVE_SHARE = 1.0, 0.05
 
 
 def picture_key(frame: Frame) -> tuple[int, int]:
-    return frame.index, zlib.crc32(frame.rgb.tobytes())
+    return frame.index, frame.pixels.checksum
 
 
 class Propagator:
@@ -50,6 +50,7 @@ class Propagator:
         self._areas: dict[int, int] = {}  # of the held objects, on that frame
         self._unsaved: set[str] = set()
         self._unsaved_frames, self._unsaved_seconds, self._save_seconds = 0, 0.0, _SAVE_SECONDS
+        self._is_on_gpu = not core.pipeline.device.is_host
         self._keyed_frame: int | None = None  # the last one, if its prediction may be cached
 
     def batches(self, passes: Sequence[Pass]) -> Iterator[Sequence[Pass]]:
@@ -83,6 +84,7 @@ class Propagator:
         if self._snapshots is None:
             return
         spacing = max(self._source.count or 0, self._reached) // max(1, self._snapshots.max_files)
+        spacing = _MAX_SPACING if self._is_on_gpu else spacing  # it tracks them again in no time
         is_far = self._unsaved_frames >= min(max(spacing, _MIN_SPACING), _MAX_SPACING)
         if is_far or self._unsaved_seconds > self._save_seconds:
             began = time.monotonic()
@@ -129,7 +131,22 @@ class Propagator:
         self._held, self._reached = {x: wanted[x] for x in kept}, before
         return all(self._restore(wanted[x], index) for x in wanted.keys() - kept)
 
-    def _predicted(self, passes: Sequence[Pass], frame: Frame, is_previewed: bool) -> Masks:
+    def _following(self, plan: Plan, passes: Sequence[Pass], index: int) -> Pixels | None:
+        """The frame after this one, if a GPU can begin it early for the same passes."""
+        direction = passes[0].direction
+        index += direction
+        if (
+            not self._is_on_gpu
+            or self._source.is_live
+            or any(index not in x.frames for x in passes)
+        ):
+            return None
+        frame = self.frames.peek(index, direction, plan.frames)
+        return frame.pixels if frame else None
+
+    def _predicted(
+        self, passes: Sequence[Pass], frame: Frame, is_previewed: bool, after: Pixels | None = None
+    ) -> Masks:
         """The held passes' masks on the next frame, with its annotations."""
         annotations = in_order(x for own in passes for x in own.annotations_on(frame.index))
         is_keyed = annotations or is_previewed or self._keyed_frame == frame.index
@@ -138,16 +155,19 @@ class Propagator:
             if x.removes and x.id in self.core.ids:
                 self._held = {}  # the memory is now that of no frame
                 self.core.remove(x.id)
-        self.core.predict(frame.rgb, key)
+        self.core.predict(frame.pixels, key, None if annotations else after)
         with naming_frame(frame.name):
             return self.core.preview(annotations)
 
     def _step(self, plan: Plan, passes: Sequence[Pass], index: int, counts: bool = True) -> None:
         frame = self.frames.get(index, passes[0].direction, plan.frames)
-        began = time.monotonic()
-        masks = self._predicted(passes, frame, is_previewed=False)
-        self._held = {}
-        self.core.commit(masks)
+        after, began = self._following(plan, passes, index), time.monotonic()
+        with self.core.pipeline.turn():
+            masks = self._predicted(passes, frame, is_previewed=False, after=after)
+            self._held = {}
+            self.core.commit(masks)
+            if after:  # the device tracks it while this frame is stored and written
+                self.core.begin(after)
         stored = {}
         for stretch in (own.at(index) for own in passes if index in own.frames):
             for x in stretch.ids:

@@ -14,6 +14,7 @@ from support import torch_processing
 from trt_vos.checks.functions import cpu_function
 from trt_vos.engines.manifest import Tensor
 from trt_vos.export import cropping, processing
+from trt_vos.runtime.inference.pixels import BT601, Encoding
 
 sizes = st.tuples(st.integers(1, 200), st.integers(1, 200))
 
@@ -49,8 +50,8 @@ GRID = {"rows": (1, 1, 4), "columns": (1, 1, 4)}
 
 
 @functools.cache
-def cropping_stage(role, form):
-    stage = cropping.label() if role == "label" else getattr(cropping, role)(GRID)
+def cropping_stage(role, form, *more):
+    stage = cropping.label() if role == "label" else getattr(cropping, role)(GRID, *more)
     return cpu_function(ir.to_proto(getattr(stage, form)).SerializeToString())
 
 
@@ -75,6 +76,22 @@ def test_a_crop_is_resized_as_the_models_own_preprocessing_does(form, size, grid
     }
     expected = in_pytorch(torch_processing.crop(), inputs)["image"]
     np.testing.assert_allclose(cropping_stage("crop", form)(inputs)["image"], expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("form", ["model", "gpu_model", "resize"])
+@given(sizes, st.sampled_from([Encoding(), Encoding(BT601, is_full_range=True)]))
+@example((540, 960), Encoding())
+def test_converting_only_what_is_read_equals_converting_the_frame_first(form, half, encoding):
+    random = np.random.default_rng(half)
+    inputs = {"frame": random.integers(0, 256, (3, *half, 2), np.uint8), "colours": encoding.to_rgb}
+    if form == "resize":
+        stage, twin = loaded(processing.resize, 48, 64, True), torch_processing.resize((48, 64))
+    else:
+        stage, twin = cropping_stage("crop", form, True), torch_processing.crop()
+        inputs["rect"] = np.int32(some_rect(random, np.multiply(half, 2)))
+        inputs["token_indices"] = np.zeros((3, 4), np.int32)
+    expected = in_pytorch(torch_processing.from_yuv(twin), inputs)["image"]
+    np.testing.assert_allclose(stage(inputs)["image"], expected, atol=4e-3)
 
 
 @pytest.mark.parametrize("form", ["model", "gpu_model"])

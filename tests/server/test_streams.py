@@ -21,9 +21,10 @@ from support import squares, videos
 from support.running import drawn
 from support.serving import PATIENCE, Server, until
 from trt_vos import Engine, InputError, Prompt, Tracker, track
+from trt_vos.runtime.inference.pixels import Rgb
 from trt_vos.runtime.masks import rle
 from trt_vos.runtime.prompts.prompt import Annotation
-from trt_vos.server.stream import Pool
+from trt_vos.server.pool import Pool, Settings
 from trt_vos.server.streams import streams_app
 
 EXAMPLE = Path(__file__).parents[2] / "examples/stream_client.py"
@@ -158,7 +159,7 @@ def test_an_idle_stream_expires(colours, tmp_path):
 
 
 def test_a_refused_frame_removes_no_object(colours):
-    rgb, box = squares.street()[0], (40, 30, 70, 60)
+    rgb, box = Rgb(squares.street()[0]), (40, 30, 70, 60)
     twins = [Annotation(x, box=(8, 60, 28, 80)) for x in (2, 3)]
     with Tracker(colours) as tracker:
         tracker.advance(rgb, (Annotation(1, box=box),))
@@ -176,7 +177,9 @@ def test_a_slow_stream_drops_to_its_latest_frame_but_keeps_marked_ones(colours, 
         return step(*arguments)
 
     monkeypatch.setattr(Tracker, "advance", held_up)
-    config = uvicorn.Config(streams_app(Pool(Engine(colours), 1, 60)), port=0, log_level="error")
+    config = uvicorn.Config(
+        streams_app(Pool(Engine(colours), Settings())), port=0, log_level="error"
+    )
     server, frames = uvicorn.Server(config), squares.street()
     threading.Thread(target=server.run, daemon=True).start()
     until(lambda: server.started)

@@ -205,6 +205,7 @@ def write(folder, detector=False, exact=False):
     graphs = {x.__name__: x() for x in (encode, reference, propagate, memorize, click)}
     graphs |= {
         "crop": cropping.crop(grid),
+        "crop_yuv": cropping.crop(grid, is_yuv=True),
         "paste": cropping.paste(grid),
         "label": cropping.label(),
     }
@@ -214,7 +215,7 @@ def write(folder, detector=False, exact=False):
         for file, model in zip(files, (graph.model, graph.gpu_model or graph.model), strict=True):
             ir.save(model, folder / file)
         stages[role] = Stage(f"{role}-colour", graph.inputs, graph.outputs, *files)
-        stages[role].ranges = ranges | grid | processing.VIDEO_RANGES
+        stages[role].ranges = ranges | grid | processing.VIDEO_RANGES | processing.HALF_RANGES
     stages["propagate"].bank_dims = ["keys"]
     network = Network(*WHOLE, stages, align_corners=False, crops=crops)
     recipe = "c" if exact else "c on crops"

@@ -18,6 +18,7 @@ from cuda.bindings import driver as real
 _OK = real.CUresult.CUDA_SUCCESS
 _WITHOUT_CONTEXT = ("cuInit", "cuDevice", "cuCtxSetCurrent", "cuCtxGetCurrent", "cuDriver")
 _NOT_IN_CAPTURE = ("cuMemAlloc", "cuMemHostAlloc", "cuStreamSynchronize", "cuModuleLoadData")
+_DEFAULT_STREAM = 1
 _accepted = set()
 
 
@@ -45,7 +46,7 @@ class StandInDriver:
         self.failing = {}  # function: status
         self.memory, self.pinned, self.streams, self.handles = {}, {}, {}, {}
         self.launches, self.shared_limit = [], 48 * 1024
-        self._numbers, self._thread = count(1), threading.local()
+        self._numbers, self._thread = count(3), threading.local()
 
     def __getattr__(self, name):
         genuine = getattr(real, name)
@@ -151,6 +152,8 @@ class StandInDriver:
         self._release(stream)
 
     def _cuStreamSynchronize(self, stream):
+        if int(stream) == _DEFAULT_STREAM:  # nothing of ours is queued there
+            return
         queued, self.streams[int(stream)] = self.streams[int(stream)], []
         for work in queued:
             work()
@@ -175,15 +178,46 @@ class StandInDriver:
     def _cuMemsetD8Async(self, address, value, size, stream):
         self.enqueue(stream, lambda: self.view(address, size).fill(value))
 
+    def _host(self, address, size, must_be_pinned):
+        """A graph is replayed later, when only pinned memory is sure to be there."""
+        assert address in self.pinned or not must_be_pinned, "a graph names memory that is gone"
+        return _host(address, size)
+
     def _cuMemcpyHtoDAsync(self, target, source, size, stream):
-        self.calls["bytes to the device"] += size
+        def copy():
+            self.calls["bytes to the device"] += size
+            np.copyto(self.view(target, size), self._host(source, size, is_captured))
+
+        is_captured = self.is_capturing()
         self.calls["pageable copies"] += source not in self.pinned
-        self.enqueue(stream, lambda: np.copyto(self.view(target, size), _host(source, size)))
+        self.enqueue(stream, copy)
 
     def _cuMemcpyDtoHAsync(self, target, source, size, stream):
-        self.calls["bytes to the host"] += size
+        def copy():
+            self.calls["bytes to the host"] += size
+            np.copyto(self._host(target, size, is_captured), self.view(source, size))
+
+        is_captured = self.is_capturing()
         self.calls["pageable copies"] += target not in self.pinned
-        self.enqueue(stream, lambda: np.copyto(_host(target, size), self.view(source, size)))
+        self.enqueue(stream, copy)
+
+    def _lines(self, copy):
+        assert copy.srcMemoryType == real.CUmemorytype.CU_MEMORYTYPE_DEVICE
+        assert copy.srcPitch >= copy.WidthInBytes == copy.dstPitch
+        size = (copy.Height - 1) * copy.srcPitch + copy.WidthInBytes
+        block, shape = self.view(int(copy.srcDevice), size), (copy.Height, copy.WidthInBytes)
+        return np.lib.stride_tricks.as_strided(block, shape, (copy.srcPitch, 1)).ravel()
+
+    def _cuMemcpy2D(self, copy):
+        assert copy.dstMemoryType == real.CUmemorytype.CU_MEMORYTYPE_HOST
+        lines = self._lines(copy)
+        self.calls["bytes to the host"] += lines.size
+        np.copyto(_host(int(copy.dstHost), lines.size), lines)
+
+    def _cuMemcpy2DAsync(self, copy, stream):
+        assert copy.dstMemoryType == real.CUmemorytype.CU_MEMORYTYPE_DEVICE
+        target, size = int(copy.dstDevice), copy.Height * copy.WidthInBytes
+        self.enqueue(stream, lambda: np.copyto(self.view(target, size), self._lines(copy)))
 
     def _cuMemcpyDtoDAsync(self, target, source, size, stream):
         self.enqueue(stream, lambda: np.copyto(self.view(target, size), self.view(source, size)))
@@ -194,14 +228,6 @@ class StandInDriver:
     def _cuEventRecord(self, event, stream):
         self.handles[int(event)] = "not reached"
         self.enqueue(stream, lambda: self.handles.update({int(event): "reached"}))
-
-    def _cuStreamWaitEvent(self, stream, event, flags):
-        def wait():
-            for other in [x for x in self.streams if x != int(stream)]:
-                self._cuStreamSynchronize(other)
-            assert self.handles[int(event)] == "reached"
-
-        self.enqueue(stream, wait)
 
     def _cuEventElapsedTime(self, began, ended):
         assert self.handles[int(began)] == self.handles[int(ended)] == "reached"

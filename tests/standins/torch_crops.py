@@ -93,6 +93,7 @@ class TorchCrops:
         self.open = (lambda: GpuDevice(0)) if on_gpu else HostDevice
         defined = {
             "crop": torch_processing.crop(),
+            "crop_yuv": torch_processing.from_yuv(torch_processing.crop()),
             "encode": _encode(),
             "reference": _reference(),
             "propagate": _propagate(),

@@ -23,9 +23,9 @@ def _as_tensor(buffer):
 def bound_function(device, function, buffers):
     """Like an engine, the function sees the whole bank and masks the empty slots."""
     tensors, is_network = {name: _as_tensor(x) for name, x in buffers.items()}, CHECKSUM in buffers
-    stream = None if device.is_host else torch.cuda.ExternalStream(int(device.stream))
 
     def launch(filled):
+        stream = None if device.is_host else torch.cuda.ExternalStream(int(device.stream))
         with (
             torch.cuda.stream(stream),
             torch.inference_mode(),
@@ -54,6 +54,7 @@ class TorchEngines:
         logits = stages["propagate"].outputs["logits"]
         for role, (inputs, outputs, function) in {
             "resize": torch_processing.resize(size),
+            "resize_yuv": torch_processing.from_yuv(torch_processing.resize(size)),
             "shrink": torch_processing.shrink(size),
             "merge": torch_processing.merge(
                 logits, module.merges_before_upsampling, module.align_corners

@@ -15,6 +15,23 @@ def _resized(frame, size, **how):
     return (image - mean[:, None, None]) / deviation[:, None, None]
 
 
+def from_yuv(stage):
+    """The twin of `crop` or `resize`. It converts the whole frame first, and clips colours last."""
+    inputs, outputs, function = stage
+
+    def run(given):
+        frame, colours = given["frame"].float(), given["colours"]
+        chroma = interpolate(frame[2].permute(2, 0, 1)[None], scale_factor=2, mode="bilinear")[0]
+        yuv = torch.cat([frame[:2].reshape(1, *chroma.shape[1:]), chroma]).permute(1, 2, 0)
+        image = function(given | {"frame": yuv @ colours[:3] + colours[3]})["image"]
+        black, white = (_resized(frame.new_full((1, 1, 3), x), (1, 1)) for x in (0, 255))
+        limits = [x.flatten() if image.shape[-1] == 3 else x for x in (black, white)]
+        return {"image": image.clamp(*limits)}
+
+    nv12 = Tensor([3, "half_height", "half_width", 2], "uint8")
+    return inputs | {"frame": nv12, "colours": Tensor([4, 3], "float32")}, outputs, run
+
+
 def crop():
     def run(inputs):
         (top, left, bottom, right), (rows, columns) = (

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 
 from trt_vos import cuda
 from trt_vos.bench.calls import CallLog, StageCall, crop_figures
@@ -45,6 +44,8 @@ def peak_memory_mb() -> float:
     if sys.platform == "linux":  # getrusage would count the parent's memory at the fork
         return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
     if sys.platform == "win32":
+        import psutil
+
         return psutil.Process().memory_info().peak_wset / 2**20
     import resource
 
@@ -75,6 +76,7 @@ def ours(trial: Trial) -> dict[str, Any]:
     began = time.perf_counter()
     engine = Engine(trial.engine, trial.backend, device=trial.device, cuda_graphs=trial.cuda_graphs)
     backend, engine.runner = engine.runner, (log := CallLog(engine.runner))
+    engine.times_stages = True
     ticks: list[tuple[float, dict[str, float], list[StageCall]]] = []
     gpu_megabytes = None
 
@@ -93,16 +95,21 @@ def ours(trial: Trial) -> dict[str, Any]:
     if not steps:
         raise InputError(f"{trial.video} ends within the {trial.warmup} frames of --warmup")
     frame, memory = spread([b[0] - a[0] for a, b in steps]), peak_memory_mb()
-    from trt_vos.bench.arithmetic import matrix_rate  # its libraries must not count as ours
-
     _, (*_, typical) = sorted(steps, key=lambda x: x[1][0] - x[0][0])[len(steps) // 2]
-    totals = _operations(trial.engine, typical)
-    rate = matrix_rate(engine.manifest, backend, engine.gpu)
-    stages = {
-        name: spread([b[1].get(name, 0) - a[1].get(name, 0) for a, b in steps])
-        | {"gflop": count / 1e9}
-        for name, count in totals.items()
+    stages: dict[str, dict[str, float]] = {
+        role: spread([b[1].get(role, 0) - a[1].get(role, 0) for a, b in steps])
+        for role in dict.fromkeys(x.role for x in typical)
     }
+    limit: dict[str, float | None] = {"matrix_gflops": None, "share_of_limit": None}
+    if not engine.manifest.packed_for:  # arithmetic is counted in the ONNX files
+        from trt_vos.bench.arithmetic import matrix_rate  # its libraries must not count as ours
+
+        totals = _operations(trial.engine, typical)
+        rate = matrix_rate(engine.manifest, backend, engine.gpu)
+        stages = {role: own | {"gflop": totals[role] / 1e9} for role, own in stages.items()}
+        frame["gflop"] = totals.total() / 1e9
+        share = totals.total() / rate * 1000 / frame["median_ms"]
+        limit = {"matrix_gflops": round(rate / 1e9, 1), "share_of_limit": round(share, 3)}
     network = nearest_network(engine.manifest, record.height, record.width)
     policy = engine.manifest.memory
     memory_frames = min(
@@ -116,14 +123,13 @@ def ours(trial: Trial) -> dict[str, Any]:
         # For SAM 2, the bank reaches a stage as one list of keys.
         "bank_frames": max(x.filled.get("frames", 0) for x in typical) or memory_frames,
         "crops": crop_figures(network, [b[2] for _, b in steps], len(record.objects)),
-        "frame": frame | {"gflop": totals.total() / 1e9},
+        "frame": frame,
         "stages": stages,
         "fps": round(1000 / frame["median_ms"], 3),
         "set_up_seconds": round(ticks[0][0] - began, 3),
         "peak_memory_mb": round(memory),
         "gpu_memory_mb": gpu_megabytes,
-        "matrix_gflops": round(rate / 1e9, 1),
-        "share_of_limit": round(totals.total() / rate * 1000 / frame["median_ms"], 3),
+        **limit,
     }
 
 

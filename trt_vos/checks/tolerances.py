@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from polygraphy.comparator import IterationResult, SimpleCompareFunc
-from polygraphy.logger import G_LOGGER
 
 from trt_vos.engines.manifest import AREAS, DETECTIONS, MARGIN
 from trt_vos.runtime.backends.contract import Arrays
@@ -50,9 +48,7 @@ def object_errors(
 
 
 def _largest_error(found: np.ndarray, expected: np.ndarray) -> float:
-    pair = (IterationResult({"x": array}) for array in (found, expected))
-    with G_LOGGER.verbosity(G_LOGGER.CRITICAL):
-        return SimpleCompareFunc(check_error_stat="max", atol=0, rtol=0)(*pair)["x"].max_absdiff
+    return float(np.abs(found - expected).max(initial=0))
 
 
 def _root_mean_square(array: np.ndarray) -> float:

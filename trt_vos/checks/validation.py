@@ -16,7 +16,6 @@ from trt_vos.checks.bank_audit import BankAudit
 from trt_vos.checks.crop_sizes import run_each_size
 from trt_vos.checks.drift import Drift, nudged
 from trt_vos.checks.report import Finding, Report
-from trt_vos.checks.rounding import LARGEST, RoundedBackend
 from trt_vos.checks.tolerances import labels_of_own_logits, measures
 from trt_vos.checks.watching import Clip, Replayer, Step, Watched, exercise
 from trt_vos.cuda import Gpu
@@ -26,10 +25,12 @@ from trt_vos.engines.requirements import find_gpu, why_no_gpu
 from trt_vos.errors import InputError, NonFinite
 from trt_vos.runtime.backends import onnxruntime, tensorrt
 from trt_vos.runtime.backends.contract import Arrays, Backend
+from trt_vos.runtime.engine import Engine
 from trt_vos.runtime.inference.pipeline import nearest_network
 
 _log = logging.getLogger(__name__)
 _CPU = "ONNX Runtime (CPU)"
+_FP16_MAX = float(np.finfo(np.float16).max)
 _ENDS = 3  # slow back ends repeat only so many of the first frames, and of the last
 
 
@@ -89,6 +90,8 @@ class _Validation:
 
     def simulations(self) -> list[_Candidate]:
         """With no GPU, these are the only runs of the GPU's graphs. TensorRT's come first."""
+        from trt_vos.checks.rounding import RoundedBackend  # a packed folder needs no ONNX tools
+
         precision, name = self._manifest.precision, f"simulated {self._manifest.precision}"
         own = {stage.name for stage in self._manifest.stages() if stage.cuda_graph}
         provider = RoundedBackend(self._folder, of_cuda_provider=True)
@@ -199,8 +202,10 @@ class _Validation:
             exercise(self._manifest, network, Watched(candidate.backend, audit), clip)
 
     def _note_range(self, backend: Backend, step: Step) -> None:
-        if isinstance(backend, RoundedBackend) and (peak := backend.peaks.get(step.stage.name)):
-            self._report.add(Finding("fp16 range", step.stage.name, peak.node, peak.value, LARGEST))
+        if peak := getattr(backend, "peaks", {}).get(step.stage.name):  # only a simulation has them
+            self._report.add(
+                Finding("fp16 range", step.stage.name, peak.node, peak.value, _FP16_MAX)
+            )
 
     def extremes(self, network: Network, clip: Clip, rounded: Backend) -> None:
         """Flat frames starve a normalisation of variance."""
@@ -251,6 +256,23 @@ def check_engines(folder: Path, manifest: Manifest, network: Network, gpu: Gpu) 
     return report
 
 
+def _validate_packed(
+    folder: Path, manifest: Manifest, report: Report, engine: Engine, clip: Clip
+) -> None:
+    """What needs no other back end: the stored PyTorch run, and the bank."""
+    validation, is_gpu = _Validation(folder, manifest, report), engine.gpu is not None
+    # bf16 has a few more bits than int8, and shares its tolerances.
+    is_rounded = engine.backend == "openvino" or any(x.int8_graph for x in manifest.stages())
+    precision = manifest.precision if is_gpu else "int8" if is_rounded else "fp32"
+    candidate = _Candidate(engine.backend, engine.runner, precision, is_gpu)
+    for network in manifest.all_networks():
+        validation.against_stored(candidate, network)
+    validation.bank(candidate, nearest_network(manifest, *clip.mask.shape), clip)
+    report.not_checked.append(
+        "each stage against the CPU, fp16's range and drift: they need the whole engine folder"
+    )
+
+
 def validate(
     folder: Path,
     clip: Clip | None = None,
@@ -264,12 +286,16 @@ def validate(
     if not report.passed:
         report.not_checked.append("everything else, as files are damaged")
         return report
+    clip, start = long_clip.lengthened(clip or long_clip.drawn(manifest), manifest)
+    if manifest.packed_for:
+        engine = Engine(folder, device=device, cuda_graphs=cuda_graphs)
+        _validate_packed(folder, manifest, report, engine, clip)
+        return report
     validation = _Validation(folder, manifest, report)
     on_gpu, pytorch = validation.on_gpu(gpu, cuda_graphs), validation.pytorch(checkpoint)
     simulations, int8 = validation.simulations(), validation.in_int8()
     engines = on_gpu or simulations[0]
     others = [*filter(None, [pytorch, int8]), *simulations, *filter(None, [on_gpu])]
-    clip, start = long_clip.lengthened(clip or long_clip.drawn(manifest), manifest)
     tracking = nearest_network(manifest, *clip.mask.shape)
 
     for network in manifest.all_networks():

@@ -10,7 +10,10 @@ from trt_vos.engines.manifest import CHECKSUM, Manifest, Network, Stage
 from trt_vos.runtime.backends.contract import Arrays, Backend, Buffer, Device, Launch
 from trt_vos.runtime.detection.detector import Detector
 from trt_vos.runtime.engine import Engine
-from trt_vos.runtime.inference.encoder import CropEncoder, CurrentFrame
+from trt_vos.runtime.inference.current_frame import CurrentFrame
+from trt_vos.runtime.inference.encoder import CropEncoder
+from trt_vos.runtime.inference.grid import grid_of
+from trt_vos.runtime.inference.pixels import Rgb, Yuv
 from trt_vos.runtime.inference.prompter import Prompter
 from trt_vos.runtime.inference.workspace import Workspace, dtype_on
 from trt_vos.runtime.masks.packed import box_of
@@ -116,9 +119,23 @@ def _click(network: Network, backend: Backend, clip: Clip) -> None:
     workspace = Workspace(backend)
     with closing(workspace.device):
         frame = CurrentFrame(workspace, clip.mask.shape)
-        frame.take(clip.frames[0])
+        frame.take(Rgb(clip.frames[0]))
         prompter = Prompter(workspace, CropEncoder(workspace, network, frame, workspace.device))
         prompter.candidates(Annotation(1, box=box_of(clip.mask == clip.mask.max())))
+
+
+def _convert(network: Network, role: str, backend: Backend, clip: Clip) -> None:
+    """Run the twin of a stage that reads YUV. What follows it is the same as for RGB."""
+    workspace, pixels = Workspace(backend), Yuv.of(clip.frames[0])
+    rows, columns = grid_of(network.sizes[-1])
+    with closing(workspace.device):
+        frame = CurrentFrame(workspace, pixels.size)
+        frame.take(pixels)
+        call = frame.reader(network, role, {}, rows=rows, columns=columns)
+        if "rect" in call.buffers:
+            call.upload(rect=np.array([1, 1, *pixels.size]))
+        call.run()
+        workspace.finish()
 
 
 def _detect(network: Network, backend: Backend, clip: Clip) -> None:
@@ -140,6 +157,8 @@ def exercise(
         labels = track(replace(manifest, networks=[network], memory=memory), backend, clip)
     if "click" in network.stages:
         _click(network, backend, clip)
+    for role in network.stages.keys() & {"crop", "resize"}:
+        _convert(network, role, backend, clip)
     if "detect" in network.stages:
         _detect(network, backend, clip)
     return labels

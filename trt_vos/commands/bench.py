@@ -47,15 +47,18 @@ def _print(result: dict[str, Any]) -> None:
         print(f"crops for each object and frame: {crops['looks']:.2f} ({shares})\n")
     rows = result["stages"] | {"whole frame, with I/O": result["frame"]}
     print_table(
-        ("stage", "median ms", "p99 ms", "GFLOP"),
+        ("stage", "median ms", "p99 ms", "GFLOP")[: 1 + len(result["frame"])],
         ([name, *(f"{x:.1f}" for x in row.values())] for name, row in rows.items()),
     )
     on_gpu = (
         f", and {result['gpu_memory_mb']} MB in use on the GPU" if result["gpu_memory_mb"] else ""
     )
+    limit = result["matrix_gflops"] and (
+        f": {result['share_of_limit']:.0%} of the limit "
+        f"set by {result['matrix_gflops']:.0f} GFLOP/s in one large product"
+    )
     print(
-        f"\n{result['fps']:.3g} frames a second: {result['share_of_limit']:.0%} of the limit "
-        f"set by {result['matrix_gflops']:.0f} GFLOP/s in one large product\n"
+        f"\n{result['fps']:.3g} frames a second{limit or ''}\n"
         f"set-up and first frame: {result['set_up_seconds']:.1f} s; "
         f"peak memory: {result['peak_memory_mb']} MB{on_gpu}"
     )

@@ -83,7 +83,9 @@ def examine() -> list[Item]:
     torch, triton = map(requirements.installed_version, ("torch", "triton"))
     no_torch = Obstacle("not installed", "to export models, run `pip install '.[build]'`")
     items.append(_verdict("torch", str(torch), None if torch else no_torch, "note"))
-    items.append(_verdict("triton", str(triton), requirements.triton_obstacle(), "note"))
+    items.append(
+        _verdict("the Triton compiler", str(triton), requirements.triton_obstacle(), "note")
+    )
     return items
 
 

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from trt_vos.commands import options as shared
 from trt_vos.commands.printing import print_json, print_table
-from trt_vos.engines.folder import read_manifest, select_stages, verify
+from trt_vos.engines.folder import read_whole_manifest, select_stages, verify
 from trt_vos.engines.manifest import SOURCE, Manifest, Stage
 from trt_vos.plugins.geometry import DOMAIN
 
@@ -111,7 +111,7 @@ def _print_graph(stage: Stage, nodes: list[dict[str, Any]]) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    manifest = read_manifest(options.engine)
+    manifest = read_whole_manifest(options.engine)
     stages = select_stages(manifest, options.stage)
     described = [_describe(options.engine, manifest, stage, options.graph) for stage in stages]
     if options.json:

@@ -49,5 +49,7 @@ def hosting(options: argparse.Namespace) -> Iterator[tuple[Host, Engine]]:
         yield host, engine
 
 
-def announce(options: argparse.Namespace, sentence: str, **facts: str) -> None:
+def announce(options: argparse.Namespace, host: Host, sentence: str, **facts: str) -> None:
+    """Begin to listen, and say where."""
+    host.listen()
     print(json.dumps(facts) if options.json else sentence, flush=True)

@@ -92,19 +92,8 @@ def add_sample(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--mask", type=Path, help="the objects on that clip's first frame")
 
 
-def add_tracking(parser: argparse.ArgumentParser) -> None:
-    """How masks are read and what is written, for `infer` and `batch`."""
+def add_detection(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--mask-kind", choices=KINDS, default="auto", help="how to read an ambiguous mask")
-    add("--invert-mask", action="store_true", help="the object is what a mask leaves black")
-    add("--no-void", action="store_true", help="take 255 as an id, not as void")
-    add(
-        "--max-objects",
-        type=count(1, 254),
-        default=3,
-        metavar="N",
-        help="the most to find when there is no prompt (default 3)",
-    )
     add("--detect", metavar="CLASSES", help="track every object of these, such as person,dog")
     add(
         "--detect-every",
@@ -118,6 +107,27 @@ def add_tracking(parser: argparse.ArgumentParser) -> None:
         metavar="X",
         help=f"how sure the detector must be of a new object (default {MIN_SCORE})",
     )
+
+
+def check_detection(options: argparse.Namespace) -> None:
+    if (options.detect_every or options.detect_score) and options.detect is None:
+        raise InputError("--detect-every and --detect-score need --detect")
+
+
+def add_tracking(parser: argparse.ArgumentParser) -> None:
+    """How masks are read and what is written, for `infer` and `batch`."""
+    add = parser.add_argument
+    add("--mask-kind", choices=KINDS, default="auto", help="how to read an ambiguous mask")
+    add("--invert-mask", action="store_true", help="the object is what a mask leaves black")
+    add("--no-void", action="store_true", help="take 255 as an id, not as void")
+    add(
+        "--max-objects",
+        type=count(1, 254),
+        default=3,
+        metavar="N",
+        help="the most to find when there is no prompt (default 3)",
+    )
+    add_detection(parser)
     add("--forward-only", action="store_true", help="track no object before its first prompt")
     add("--mattes", choices=("hard", "soft"), help="write a grey matte for each object")
     add("--cutouts", action="store_true", help="write each object as an RGBA cut-out")
@@ -133,8 +143,7 @@ def add_tracking(parser: argparse.ArgumentParser) -> None:
 
 def tracking(options: argparse.Namespace) -> dict[str, Any]:
     """The fields of a request that `add_tracking` sets."""
-    if (options.detect_every or options.detect_score) and options.detect is None:
-        raise InputError("--detect-every and --detect-score need --detect")
+    check_detection(options)
     return {
         "mask_kind": options.mask_kind,
         "inverts_masks": options.invert_mask,

@@ -19,7 +19,7 @@ from trt_vos.commands import options as shared
 from trt_vos.commands.printing import print_json
 from trt_vos.commands.sample import read_sample
 from trt_vos.engines import tensorrt_api
-from trt_vos.engines.folder import read_manifest, select_stages, verify
+from trt_vos.engines.folder import read_whole_manifest, select_stages, verify
 from trt_vos.engines.manifest import Stage
 from trt_vos.engines.toolchain import choose_toolchain
 from trt_vos.errors import InputError, NonFinite
@@ -66,7 +66,7 @@ def _file_case(options: argparse.Namespace) -> Iterator[_Case]:
 
 def _stage_cases(options: argparse.Namespace) -> Iterator[_Case]:
     """Each run of each chosen stage, with the inputs that it had on the CPU."""
-    folder, manifest = options.engine, read_manifest(options.engine)
+    folder, manifest = options.engine, read_whole_manifest(options.engine)
     chosen = {stage.name for stage in select_stages(manifest, options.stage)}
     clip = read_sample(options, options.frames) or stored.drawn_clip()
     with tempfile.TemporaryDirectory() as spool:

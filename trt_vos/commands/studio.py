@@ -66,7 +66,7 @@ def run(options: argparse.Namespace) -> int:
         if wanted:
             app_state.project = Project(engine, *wanted, options.prompts)
         app, url = studio_app(app_state), host.url("http", "/")
-        listening.announce(options, f"The studio is at {url}\nCtrl-C stops it.", url=url)
+        listening.announce(options, host, f"The studio is at {url}\nCtrl-C stops it.", url=url)
         if not options.no_browser:  # a browser in the terminal would not return
             threading.Thread(target=_show, args=(url,), daemon=True).start()
         host.run(app)

@@ -12,7 +12,7 @@ from trt_vos import engines, export, model, plugins
 from trt_vos.engines import builder
 from trt_vos.engines.folder import (
     files_of,
-    read_manifest,
+    read_whole_manifest,
     remove,
     replacing,
     sound_manifest,
@@ -95,7 +95,7 @@ def _memory(variant: Variant, settings: Settings, has_crops: bool) -> Memory:
 
 def rebuild(source: Path, out: Path, toolchain: Toolchain, max_side: int | None = None) -> Outcome:
     """Build engines from a folder's ONNX files. It needs no PyTorch."""
-    manifest = read_manifest(source)
+    manifest = read_whole_manifest(source)
     toolchain.check(manifest.family, manifest.precision)
     manifest.set_engine_side(max_side or manifest.engine_side)
     for stage in manifest.stages():
@@ -146,6 +146,7 @@ def _holds(manifest: Manifest | None, wanted: Manifest, wants_prompter: bool) ->
     """Whether a folder has the ONNX files that an export would write."""
     return (
         manifest is not None
+        and manifest.packed_for is None
         and (manifest.recipe, manifest.precision) == (wanted.recipe, wanted.precision)
         and (manifest.prompter is not None) == wants_prompter
         and (manifest.detector is not None) == ("detector" in wanted.versions)

@@ -21,7 +21,9 @@ def choose_objects(session: Loop, request: Request, index: int) -> bytes:
     """Mark the main objects of a frame, and return a picture of them."""
     check_takes_clicks(session.engine)
     frame = session.propagator.frames.get(index, FORWARD, session.plan_of().frames)
-    found, classes = session.core.find_objects(frame.rgb, request.max_objects, picture_key(frame))
+    found, classes = session.core.find_objects(
+        frame.pixels, request.max_objects, picture_key(frame)
+    )
     if not classes:
         has_one = session.engine.manifest.detector is not None
         reason = "the detector finds nothing" if has_one else "the engine folder has no detector"

@@ -56,6 +56,6 @@ def clip_name(path: Path) -> str:
 
 def default_out(video: str) -> Path:
     path = Path(video)
-    if not (path.exists() or is_pattern(path)):
+    if "://" in video or not (path.exists() or is_pattern(path)):
         return Path("stream-vos")
     return Path(f"{clip_name(path.resolve() if path.is_dir() else path)}-vos")

@@ -43,6 +43,7 @@ def _stage_seconds(
     own = replace(manifest, networks=[network], memory=replace(manifest.memory, gap=1))
     spent = []
     engine = Engine(own, TensorRtBackend(folder, own, gpu))
+    engine.times_stages = True
     with closing(engine), closing(Core(engine, _SIZE)) as core:
         for index, (rgb, labels) in enumerate(
             islice(scene.frames(*_SIZE, fish), _WARM_UP + _TIMED)

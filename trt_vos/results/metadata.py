@@ -17,7 +17,6 @@ from trt_vos.errors import InputError
 from trt_vos.ownership import PRIVATE
 from trt_vos.runtime.masks import rle
 from trt_vos.runtime.masks.frame_masks import Boxes, Masks
-from trt_vos.runtime.masks.labels import areas
 
 FORMAT = 1
 METADATA = f"{PRIVATE}/frames.jsonl"
@@ -32,8 +31,8 @@ class FrameMetadata:
 
     @classmethod
     def of(cls, masks: Masks) -> "FrameMetadata":
-        objects, visible = masks.objects, areas(masks.labels)
-        behind = (x for x, own in objects.items() if visible[x] < own.packed.area)
+        objects = masks.objects
+        behind = (x for x, own in objects.items() if masks.visible_area(x) < own.packed.area)
         scores = {x: round(own.confidence, 3) for x, own in objects.items()}
         covered = {x: rle.encode(masks.mask(x) & (masks.labels != x)) for x in behind}
         known = {x: score for x, score in scores.items() if not math.isnan(score)}

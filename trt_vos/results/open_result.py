@@ -30,7 +30,6 @@ from trt_vos.runtime.inference.shots import CutFinder
 from trt_vos.runtime.loop import Loop, PromptsChanged, Storage
 from trt_vos.runtime.media.sources.contract import Frame, Source
 from trt_vos.runtime.media.sources.frame_folder import FrameFolder
-from trt_vos.runtime.media.sources.opening import without_password
 from trt_vos.runtime.media.writers.layout import FOUND, PREVIEW, Layout
 from trt_vos.runtime.prompts.prompt_set import ObjectInfo
 from trt_vos.runtime.propagation.mask_store import Coverage, MaskStore
@@ -38,6 +37,7 @@ from trt_vos.runtime.propagation.plan import NO_END, Plan
 from trt_vos.runtime.propagation.ranges import Ranges, frame_count, gaps, joined, outside, within
 from trt_vos.runtime.propagation.snapshots import Snapshots
 from trt_vos.storage import digest
+from trt_vos.urls import without_credentials
 
 _log = logging.getLogger(__name__)
 OnFrame = Callable[[int, bool], None]  # gets a frame's position, and whether it was newly tracked
@@ -200,7 +200,7 @@ class OpenResult:
         record = Record(
             status=status,
             version=__version__,
-            video=without_password(self._video),
+            video=without_credentials(self._video),
             video_path=None if source.is_live else str(Path(self._video).absolute()),
             problem=source.problem,
             model=engine.model,
@@ -302,7 +302,7 @@ class OpenResult:
         is_first = not any((self.folder.path / x).exists() for x in self._files.layout.single_files)
 
         def find_cut(frame: Frame, _: np.ndarray) -> None:
-            cuts.extend([frame.index] * finder.starts_shot(frame.rgb))
+            cuts.extend([frame.index] * finder.starts_shot(frame.pixels.thumbnail))
 
         def info(object_id: int) -> ObjectInfo:
             return self.history.prompts.info(object_id)

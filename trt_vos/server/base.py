@@ -1,11 +1,13 @@
 """What the studio's and the stream server's applications have in common."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from starlette.types import Lifespan
 
 from trt_vos import __version__
 from trt_vos.cuda import CudaError
@@ -25,6 +27,7 @@ class Health:
     model: str
     backend: str
     description: str
+    detail: str | None  # why no frame can be tracked
 
 
 def _failure(_: Request, error: Exception) -> JSONResponse:
@@ -39,8 +42,13 @@ def _invalid(_: Request, error: Exception) -> JSONResponse:
     return JSONResponse({"detail": first_fault(error.errors())}, 422)
 
 
-def new_app(title: str, engine: Engine) -> FastAPI:
-    """Every error is `{"detail": message}`."""
+def new_app(
+    title: str,
+    engine: Engine,
+    problem: Callable[[], str | None] = lambda: None,
+    lifespan: Lifespan[FastAPI] | None = None,
+) -> FastAPI:
+    """Every error is `{"detail": message}`. `problem` says why no frame can be tracked."""
     app = FastAPI(
         title=title,
         version=__version__,
@@ -48,6 +56,7 @@ def new_app(title: str, engine: Engine) -> FastAPI:
         openapi_url="/api/openapi.json",
         docs_url=None,  # these two pages load scripts from the network
         redoc_url=None,
+        lifespan=lifespan,
         max_body_size=MAX_JSON_BYTES,
     )
     for kind in (TrtVosError, CudaError, OSError):
@@ -55,8 +64,9 @@ def new_app(title: str, engine: Engine) -> FastAPI:
     app.add_exception_handler(RequestValidationError, _invalid)
 
     @app.get("/api/health")
-    async def health() -> Health:
-        """The server's status. It answers at once, however busy the engine is."""
-        return Health("ok", __version__, engine.model, engine.backend, engine.description)
+    async def health(response: Response) -> Health:
+        """200 while frames can be tracked, and else 503. It answers however busy the engine is."""
+        status, response.status_code = ("failing", 503) if (cause := problem()) else ("ok", 200)
+        return Health(status, __version__, engine.model, engine.backend, engine.description, cause)
 
     return app

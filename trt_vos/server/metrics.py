@@ -22,6 +22,9 @@ class Metrics:
             buckets=_SECONDS,
             registry=registry,
         )
+        self.cameras = Gauge(
+            "trt_vos_camera_up", "Whether a camera gives frames", ["camera"], registry=registry
+        )
         for reason in ("closed", "expired", "failed", "refused"):
             self.endings.labels(reason)
         for outcome in ("tracked", "dropped", "refused"):

@@ -55,7 +55,7 @@ def opened(engine: Engine, clip: Path, out: Path, prompts: Path | None) -> Itera
             f"{clip} is not a file or a folder; for a live stream, use `trt-vos serve`"
         )
     earlier = latest_record(out)
-    with closing(open_source(clip, reading=earlier.reading if earlier else None)) as source:
+    with closing(open_source(clip, engine.gpu, earlier.reading if earlier else None)) as source:
         check_frame_size(engine, *source.size)
         given = read_prompt_set(prompts, source, clip.stem) if prompts else None
         with claim(out) as folder:

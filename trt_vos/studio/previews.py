@@ -102,7 +102,7 @@ class Previews:
         """Prepare for clicks on a frame."""
         frame = self._frames.frame(index)
         with self._sketching:
-            self._core.encode_for_clicks(frame.rgb, picture_key(frame))
+            self._core.encode_for_clicks(frame.pixels, picture_key(frame))
 
     def sketch(self, prompts: PromptSet, index: int, shown: Shown, ids: list[int]) -> Masks:
         """The annotations of these objects, applied to the masks that are shown."""
@@ -111,4 +111,4 @@ class Previews:
         tracked = {x: shown.masks.get(x, EMPTY) for x in plan.hashes(index) if x not in starting}
         annotations = tuple(x for x in prompts.annotations.get(index, ()) if x.id in ids)
         with self._sketching:
-            return self._core.sketch(frame.rgb, picture_key(frame), tracked, annotations)
+            return self._core.sketch(frame.pixels, picture_key(frame), tracked, annotations)

@@ -12,6 +12,7 @@ import av
 import numpy as np
 
 from trt_vos.errors import InputError
+from trt_vos.runtime.inference.pixels import Pixels
 from trt_vos.runtime.media.sources.reading import Reading
 
 
@@ -19,8 +20,13 @@ from trt_vos.runtime.media.sources.reading import Reading
 class Frame:
     index: int
     name: str
-    rgb: np.ndarray  # uint8 [H, W, 3], upright
+    pixels: Pixels  # upright
     time: Fraction  # in seconds
+
+    @property
+    def rgb(self) -> np.ndarray:
+        """uint8 [H, W, 3]. A video's frame is converted when this is first read."""
+        return self.pixels.rgb
 
 
 Frames = Generator[Frame, None, None]

@@ -1,34 +1,33 @@
-"""Decodes a container's video to upright RGB, and notices where it is cut short or damaged."""
+"""Decodes a container's video to upright frames, and notices where it is cut short or damaged."""
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from fractions import Fraction
 from itertools import chain, dropwhile, islice
 from typing import Any
 
 import av
-import numpy as np
 from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
-from av.video.reformatter import Interpolation, VideoReformatter
+from av.video.reformatter import VideoReformatter
 
+from trt_vos import cuda
 from trt_vos.errors import InputError
+from trt_vos.runtime.inference.pixels import Pixels, Rgb
 from trt_vos.runtime.masks.labels import check_size
 from trt_vos.runtime.media.deep import of_picture
 from trt_vos.runtime.media.levels import SAMPLED_FRAMES, as_rgb
+from trt_vos.runtime.media.nv12 import EXACT, THREADS, yuv_of
 from trt_vos.runtime.media.sources.colours import colour_warnings, matrix_of
 from trt_vos.runtime.media.sources.reading import Reading
 from trt_vos.runtime.media.turning import upright
 
-# Without these flags, FFmpeg's colours are off by up to three levels.
-EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
-_THREADS = 4  # on one, converting 1080p with those flags would hold a GPU up
 _SEEK_MARGINS = (0, 1, 10)  # seconds
 
 
 class Decoder:
     def __init__(
-        self, container: InputContainer, name: str, is_on_gpu: bool, reading: Reading
+        self, container: InputContainer, name: str, gpu: int | None, reading: Reading
     ) -> None:
         cover = av.stream.Disposition.attached_pic
         streams = [x for x in container.streams.video if not x.disposition & cover]
@@ -42,12 +41,20 @@ class Decoder:
             raise InputError(f"{name} is in a codec that FFmpeg cannot decode; convert it to H.264")
         check_size(self.stream.height or 1, self.stream.width or 1, name)
         self.rate = Fraction(self.stream.guessed_rate or self.stream.average_rate or 24)
-        self.stream.thread_type = "AUTO"
-        self.is_on_gpu, self.bad_packets = is_on_gpu, 0
+        self.context: Any = self.stream.codec_context
+        self.context.thread_type = "AUTO"
+        if gpu is not None:
+            self.context.thread_count = 1  # each thread takes one of NVDEC's 32 surfaces
+        self.gpu, self.bad_packets = gpu, 0
         self.first_wanted: int | None = None  # frames before this timestamp may be left out
         self.other_size: str | None = None  # says so, once a frame has had one
         self._reached = 0.0
         self._converter = VideoReformatter()
+
+    def decode_av1_on(self, nvdec: HWAccel) -> None:
+        """FFmpeg prefers dav1d for AV1, and only its own decoder can use NVDEC."""
+        self.context = av.CodecContext.create("av1", "r", nvdec)
+        self.context.extradata, self.context.thread_count = self.stream.codec_context.extradata, 1
 
     def warnings(self, first: av.VideoFrame) -> Iterator[str]:
         if self._others:
@@ -90,6 +97,7 @@ class Decoder:
             target = pts - int(seconds / (self.stream.time_base or 1))
             try:
                 self.container.seek(target, stream=self.stream)
+                self.context.flush_buffers()
                 packets = self.container.demux()
                 own = (x for x in packets if x.stream.index == self.stream.index and x.is_keyframe)
                 found = next((x for x in own if x.pts is not None and x.pts >= pts), None)
@@ -117,7 +125,7 @@ class Decoder:
         yield from self._decode(None)
 
     def _decode(self, packet: Any) -> list[av.VideoFrame]:
-        context = self.stream.codec_context
+        context = self.context
         # In HEVC, a "non-reference" frame may still serve a higher temporal layer.
         if self.first_wanted is not None and context.name == "h264":
             is_early = packet and packet.pts is not None and packet.pts < self.first_wanted
@@ -138,7 +146,7 @@ class Decoder:
         promised = (self.container.duration or 0) / av.time_base
         return self._reached > 0 and promised - self._reached > max(0.1, 2 / float(self.rate))
 
-    def rgb(self, frame: av.VideoFrame, coded_size: tuple[int, int]) -> np.ndarray:
+    def pixels(self, frame: av.VideoFrame, coded_size: tuple[int, int]) -> Pixels:
         """A frame of another size, as streams can send, is scaled to `coded_size`."""
         height, width = coded_size
         if (frame.height, frame.width) != coded_size:
@@ -148,12 +156,23 @@ class Decoder:
             )
         if self.reading.levels:
             grey = of_picture(self._converter.reformat(frame, width, height))
-            return upright(as_rgb(grey, self.reading.levels), frame)
+            return Rgb(upright(as_rgb(grey, self.reading.levels), frame))
         frame.colorspace = matrix_of(frame, guesses_hd=not self.reading.is_first)
+        is_its_size = (frame.height, frame.width) == coded_size
+        if is_its_size and (yuv := yuv_of(frame, frame.colorspace, self.gpu)):
+            return yuv
         converted = self._converter.reformat(
-            frame, width, height, "rgb24", interpolation=EXACT, threads=_THREADS
+            frame, width, height, "rgb24", interpolation=EXACT, threads=THREADS
         )
-        return upright(converted.to_ndarray(), frame)
+        return Rgb(upright(converted.to_ndarray(), frame))
+
+
+def _nvdec(gpu: int) -> HWAccel:
+    """NVDEC in the engines' own CUDA context, where its frames stay."""
+    cuda.activate(gpu)
+    # FFmpeg refuses a primary context that has other flags than its own, but takes a current one.
+    options: dict[str, object] = {"primary_ctx": "0", "current_ctx": "1"}
+    return HWAccel("cuda", gpu, allow_software_fallback=False, options=options, is_hw_owned=True)
 
 
 def open_decoder(
@@ -163,23 +182,34 @@ def open_decoder(
     timeout: float | None = None,
     gpu: int | None = None,
     reading: Reading | None = None,
+    is_av1: bool = False,
 ) -> Decoder:
     """Open a video for decoding, with the NVDEC of a `gpu` if one is given."""
-    try:
-        nvdec = None if gpu is None else HWAccel("cuda", gpu, allow_software_fallback=False)
-        container = av.open(
-            url, "r", driver, timeout=timeout, hwaccel=nvdec, metadata_errors="replace"
-        )
-    except (av.FFmpegError, ValueError, RuntimeError) as error:
-        cause = getattr(error, "strerror", error)
-        if isinstance(error, av.InvalidDataError | EOFError):
-            cause = "it is not a video, or was cut off before its index was written"
-        raise InputError(f"cannot read {name}: {cause}") from error
-    try:
-        return Decoder(container, name, gpu is not None, reading or Reading())
-    except InputError:
-        container.close()
-        raise
+    with ExitStack() as opened:
+        try:
+            nvdec = None if gpu is None else _nvdec(gpu)
+            container = av.open(
+                url,
+                "r",
+                driver,
+                options={"rtsp_flags": "prefer_tcp"},  # over UDP, a busy machine loses packets
+                timeout=timeout,
+                hwaccel=None if is_av1 else nvdec,
+                metadata_errors="replace",
+            )
+            decoder = Decoder(opened.enter_context(container), name, gpu, reading or Reading())
+            if nvdec and is_av1:
+                decoder.decode_av1_on(nvdec)
+        except InputError:
+            raise
+        except (av.FFmpegError, ValueError, RuntimeError) as error:
+            cause = str(getattr(error, "strerror", error)).replace(url, name)
+            if isinstance(error, av.InvalidDataError | EOFError):
+                cause = "it is not a video, or was cut off before its index was written"
+            # FFmpeg's own error holds the whole URL, with any password.
+            raise InputError(f"cannot read {name}: {cause}") from None
+        opened.pop_all()
+    return decoder
 
 
 def timed(

@@ -97,7 +97,7 @@ class Live(Source):
             raise
         if first is None:
             raise InputError(f"{name} holds no frame that can be decoded; is it truncated?")
-        self.size = first.rgb.shape[:2]
+        self.size = first.pixels.size
 
     def _start_feed(self) -> _Feed:
         if self._feed is None:
@@ -149,12 +149,12 @@ class LiveVideo(Live):
                 if count == 0:
                     self._warnings += decoder.warnings(picture)
                     self.reading = decoder.reading = Reading(levels=grey_levels(picture, (), name))
-                rgb = decoder.rgb(picture, coded_size)
+                pixels = decoder.pixels(picture, coded_size)
                 self.problem = decoder.other_size
                 if count == 0:
                     self.rate = decoder.rate
-                    self.pixel_aspect = decoder.pixel_aspect(rgb.shape[:2] != coded_size)
-                yield Frame(count, numeral(count), rgb, time)
+                    self.pixel_aspect = decoder.pixel_aspect(pixels.size != coded_size)
+                yield Frame(count, numeral(count), pixels, time)
                 count += 1
             if decoder.bad_packets:
                 self.problem = f"{name} is damaged or truncated; {count} frames were decoded"

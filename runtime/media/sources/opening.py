@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import sys
 from collections.abc import Iterable, Sized
 from pathlib import Path
@@ -24,13 +23,10 @@ from trt_vos.runtime.media.sources.reading import Reading
 from trt_vos.runtime.media.sources.sequence import PictureSequence, frames_of
 from trt_vos.runtime.media.sources.stack import Stack, pages_in
 from trt_vos.runtime.media.sources.video import Video
+from trt_vos.urls import without_credentials
 
 _log = logging.getLogger(__name__)
 Clip = str | os.PathLike[str] | Iterable[Picture]
-
-
-def without_password(name: str) -> str:
-    return re.sub(r"://[^/]*@", "://", name)
 
 
 def _camera(name: str) -> LiveVideo:
@@ -60,6 +56,8 @@ def is_on_disk(path: Path) -> bool:
 
 
 def _named(name: str, gpu: int | None, reading: Reading | None) -> Source:
+    if "://" in name:
+        return LiveVideo(without_credentials(name), name)
     path, is_first = Path(name), reading is not None and reading.is_first
     if path.is_dir():
         return _images((files_by_first_rules if is_first else frame_files)(path), reading)
@@ -71,8 +69,8 @@ def _named(name: str, gpu: int | None, reading: Reading | None) -> Source:
         return LiveVideo(name, name, "v4l2") if is_camera else LiveVideo(name, f"file:{name}")
     if name.startswith("camera:"):
         return _camera(name)
-    if name == "-" or "://" in name:
-        return LiveVideo(without_password(name), "pipe:0" if name == "-" else name)
+    if name == "-":
+        return LiveVideo(name, "pipe:0")
     if is_pattern(path):
         return _images(files_matching(path), reading)
     raise InputError(f"the video {name} does not exist")

@@ -64,7 +64,7 @@ class Seeker:
         for picture, time in self._pictures:
             if picture.pts == pts:
                 self._reached = pts
-                return Frame(index, numeral(index), decoder.rgb(picture, self._coded_size), time)
+                return Frame(index, numeral(index), decoder.pixels(picture, self._coded_size), time)
             if picture.pts is None or picture.pts > pts:
                 break
         return None

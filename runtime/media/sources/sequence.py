@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from trt_vos.errors import InputError
+from trt_vos.runtime.inference.pixels import Rgb
 from trt_vos.runtime.masks.labels import Picture, as_frame
 from trt_vos.runtime.media.sources.contract import Frame, Frames, Source, numeral
 
@@ -14,7 +15,7 @@ def _frame(index: int, picture: Picture, size: tuple[int, ...] | None) -> Frame:
             f"frame {index} is {rgb.shape[1]}x{rgb.shape[0]}, but the first is "
             f"{size[1]}x{size[0]}; all frames must be of one size"
         )
-    return Frame(index, numeral(index), rgb, index / Source.rate)
+    return Frame(index, numeral(index), Rgb(rgb), index / Source.rate)
 
 
 def frames_of(pictures: Iterable[Picture]) -> Iterator[Frame]:
@@ -25,7 +26,7 @@ def frames_of(pictures: Iterable[Picture]) -> Iterator[Frame]:
     size = None
     for index, picture in enumerate(pictures):
         frame = _frame(index, as_frame(picture).copy(), size)
-        size = frame.rgb.shape[:2]
+        size = frame.pixels.size
         yield frame
 
 

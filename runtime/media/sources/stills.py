@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from trt_vos.errors import InputError
+from trt_vos.runtime.inference.pixels import Rgb
 from trt_vos.runtime.masks.labels import rgb_of
 from trt_vos.runtime.media.deep import Deep
 from trt_vos.runtime.media.levels import SAMPLED_FRAMES, as_rgb, levels_of
@@ -56,7 +57,7 @@ class Stills(Source):
         with closing(self._stills(indices)) as stills:
             for index, still in zip(indices, stills, strict=True):
                 rgb = self._rgb(index, still, np.uint8)
-                yield Frame(index, self.name_of(index), rgb, index / self.rate)
+                yield Frame(index, self.name_of(index), Rgb(rgb), index / self.rate)
 
     def frames(self, first: int = 0, last: int | None = None) -> Frames:
         return read_ahead(self._read(range(self.count)[first : None if last is None else last + 1]))

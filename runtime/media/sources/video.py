@@ -23,6 +23,8 @@ import av
 import numpy as np
 
 from trt_vos.errors import InputError
+from trt_vos.runtime.backends.planes import DevicePlane, Plane, wait_for
+from trt_vos.runtime.inference.pixels import Pixels, Rgb, Yuv
 from trt_vos.runtime.media.sources.colours import grey_levels
 from trt_vos.runtime.media.sources.contract import Frame, Frames, Pictures, Source, numeral
 from trt_vos.runtime.media.sources.decoding import Decoder, open_decoder, timed
@@ -36,6 +38,7 @@ _EXACT_CODECS = ("h264", "hevc", "vp9", "av1")  # their standards fix every deco
 _HELD_BYTES = 256 << 20  # of frames in memory while going backward; more wait on disk
 _DISK_SHARE = 0.25  # of the free space, for those
 _MIN_RUN = 8  # frames between two places to start from, where every frame is a keyframe
+_CHECKED_EVERY = 8  # lines
 _NEAR = 64  # frames that are as quick to count as to seek over
 _Picture = tuple[int, Decoder, av.VideoFrame, Fraction]
 
@@ -47,10 +50,17 @@ class _Keyframe:
     time: Fraction
 
 
-def _checksum(picture: av.VideoFrame) -> int:
-    plane = picture.planes[0]
-    rows = np.frombuffer(memoryview(plane), np.uint8).reshape(-1, abs(plane.line_size))
-    return zlib.crc32(rows[: plane.height : 4, : plane.width].tobytes(), (picture.pts or 0) % 2**32)
+def _checksum(picture: av.VideoFrame, gpu: int | None) -> int:
+    """Of the timestamp and some lines of the first plane."""
+    plane, size = picture.planes[0], (picture.planes[0].height, picture.planes[0].width)
+    if gpu is not None and picture.sw_format:
+        wait_for(gpu)
+        rows: Plane = DevicePlane(picture, gpu, plane.buffer_ptr, plane.line_size, size)
+    else:
+        rows = np.frombuffer(memoryview(plane), np.uint8).reshape(-1, abs(plane.line_size))
+    return zlib.crc32(
+        rows[: size[0] : _CHECKED_EVERY, : size[1]].tobytes(), (picture.pts or 0) % 2**32
+    )
 
 
 class Video(Source):
@@ -63,7 +73,7 @@ class Video(Source):
         self._keyframes: list[_Keyframe] = []
         self._counting = threading.Lock()  # two reads may run at once
         self._is_damaged = self._is_counted = False
-        decoder = self._open()
+        decoder = self._open(None)
         with decoder.container:
             first = next(decoder.pictures(), None)
             if first is None:
@@ -75,8 +85,8 @@ class Video(Source):
             if reading is None:
                 levels = grey_levels(first, decoder.samples(), name)
                 self.reading = decoder.reading = Reading(levels=levels)
-            rgb = decoder.rgb(first, self._coded_size)
-            self.size, codec = rgb.shape[:2], decoder.stream.codec_context.codec.canonical_name
+            pixels = decoder.pixels(first, self._coded_size)
+            self.size, self._codec = pixels.size, decoder.context.codec.canonical_name
             self.rate = decoder.rate
             self._time_base = decoder.stream.time_base or 1 / decoder.rate
             self.timecode = (decoder.container.metadata | decoder.stream.metadata).get("timecode")
@@ -85,9 +95,9 @@ class Video(Source):
             if decoder.container.format.name.startswith("mov") and decoder.stream.frames:
                 self.count = max(decoder.stream.frames, len(decoder.stream.index_entries))
         self._can_seek = first.pts is not None
-        self._timetable = Timetable(self._open, first.pts or 0)
+        self._timetable = Timetable(functools.partial(self._open, None), first.pts or 0)
         if gpu is not None:
-            obstacle = self._nvdec_obstacle(gpu, codec, rgb)
+            obstacle = self._nvdec_obstacle(gpu, pixels)
             _log.info("decoding %s", f"on the CPU ({obstacle})" if obstacle else "with NVDEC")
             self._gpu = None if obstacle else gpu
 
@@ -95,37 +105,40 @@ class Video(Source):
     def time_base(self) -> Fraction:
         return self._time_base
 
-    def _nvdec_obstacle(self, gpu: int, codec: str, expected: np.ndarray) -> str | None:
-        if codec not in _EXACT_CODECS:
-            return f"NVDEC might decode {codec} differently"
+    def _nvdec_obstacle(self, gpu: int, expected: Pixels) -> str | None:
+        if self._codec not in _EXACT_CODECS:
+            return f"NVDEC might decode {self._codec} differently"
         try:
-            decoder = open_decoder("it", f"file:{self._name}", gpu=gpu, reading=self.reading)
+            decoder = self._open(gpu)
         except InputError as error:
             return f"NVDEC {error}"
         with decoder.container:
             first = next(decoder.pictures(), None)
-            is_same = first and np.array_equal(decoder.rgb(first, self._coded_size), expected)
+            is_same = first and np.array_equal(
+                decoder.pixels(first, self._coded_size).rgb, expected.rgb
+            )
         return None if is_same else "NVDEC does not give the same first frame"
 
     def _leaves_gpu(self, decoder: Decoder) -> bool:
         """What NVDEC fails on may be sound, so the CPU has the last word."""
-        has_failed = decoder.is_on_gpu and decoder.bad_packets > 0
+        has_failed = decoder.gpu is not None and decoder.bad_packets > 0
         if has_failed:
             _log.warning("NVDEC fails on %s, so the CPU decodes it", self._name)
             self._gpu = None
         return has_failed
 
-    def _open(self) -> Decoder:
+    def _open(self, gpu: int | None) -> Decoder:
         # The prefix keeps FFmpeg from taking the start of a name such as 12:30.mp4 for a protocol.
-        return open_decoder(self._name, f"file:{self._name}", gpu=self._gpu, reading=self.reading)
+        url, is_av1 = f"file:{self._name}", gpu is not None and self._codec == "av1"
+        return open_decoder(self._name, url, gpu=gpu, reading=self.reading, is_av1=is_av1)
 
     def _keyframe_before(self, index: int) -> _Keyframe | None:
         """The last known keyframe up to a frame. None stands for the start of the file."""
         place = bisect_right(self._keyframes, index, key=lambda keyframe: keyframe.index)
         return self._keyframes[place - 1] if place and self._can_seek else None
 
-    def _count(self, index: int, picture: av.VideoFrame, time: Fraction) -> None:
-        self._checksums.append(_checksum(picture))
+    def _count(self, index: int, picture: av.VideoFrame, time: Fraction, checksum: int) -> None:
+        self._checksums.append(checksum)
         latest = self._keyframes[-1] if self._keyframes else None
         is_far = index >= (latest.index if latest else 0) + _MIN_RUN
         if picture.key_frame and is_far and picture.pts is not None:
@@ -140,18 +153,19 @@ class Video(Source):
 
     def _decoded_from(self, keyframe: _Keyframe | None) -> Generator[_Picture, None, bool]:
         """Decode to the end of the file. Returns False if seeking went wrong, or NVDEC failed."""
-        decoder = self._open()
+        decoder = self._open(self._gpu)
         with decoder.container:
             index, start = (keyframe.index, keyframe.time) if keyframe else (0, None)
             pictures = decoder.pictures_from(keyframe.pts) if keyframe else decoder.pictures()
             for picture, time in timed(decoder, pictures, start):
                 if self._leaves_gpu(decoder):
                     return False
+                checksum = _checksum(picture, decoder.gpu)
                 with self._counting:
                     if is_new := index == len(self._checksums):
-                        self._count(index, picture, time)
+                        self._count(index, picture, time, checksum)
                         self._is_damaged |= decoder.bad_packets > 0
-                if keyframe and not is_new and _checksum(picture) != self._checksums[index]:
+                if keyframe and not is_new and checksum != self._checksums[index]:
                     return False
                 yield index, decoder, picture, time
                 index += 1
@@ -179,9 +193,10 @@ class Video(Source):
     def _frames(self, first: int, last: int | None) -> Frames:
         with closing(self._span(first, last)) as pictures:
             for index, decoder, picture, time in pictures:
-                rgb = decoder.rgb(picture, self._coded_size)
+                pixels = decoder.pixels(picture, self._coded_size)
+                _ = pixels.thumbnail  # made here, so that the tracking thread finds it ready
                 self.problem = self.problem or decoder.other_size
-                yield Frame(index, numeral(index), rgb, time)
+                yield Frame(index, numeral(index), pixels, time)
 
     def pictures(self, first: int, last: int) -> Pictures:
         with closing(read_ahead(self._span(first, last))) as pictures:
@@ -193,15 +208,20 @@ class Video(Source):
     def _reversed(self, first: int, last: int) -> Frames:
         """The frames from `last` down to `first`. They decode forward, and wait in a file."""
         with SpooledTemporaryFile(_HELD_BYTES, dir=str(cache_folder("scratch"))) as spool:
-            times = []
+            held = []
             for frame in self._frames(first, last):
-                spool.write(frame.rgb.data)
-                times.append(frame.time)
-            for index in reversed(range(first, first + len(times))):
-                rgb = np.empty((*self.size, 3), np.uint8)
-                spool.seek((index - first) * rgb.nbytes)
-                spool.readinto(rgb.data)
-                yield Frame(index, numeral(index), rgb, times.pop())
+                pixels, planes = frame.pixels, frame.pixels.planes
+                encoding = pixels.encoding if isinstance(pixels, Yuv) else None
+                held.append((frame.time, spool.tell(), [x.shape for x in planes], encoding))
+                spool.writelines(np.ascontiguousarray(x[:, :]).data for x in planes)
+            while held:
+                time, place, shapes, encoding = held.pop()
+                spool.seek(place)
+                arrays = [np.empty(shape, np.uint8) for shape in shapes]
+                for plane in arrays:
+                    spool.readinto(plane.data)
+                pixels = Yuv(arrays[0], arrays[1], encoding) if encoding else Rgb(*arrays)
+                yield Frame(first + len(held), numeral(first + len(held)), pixels, time)
 
     def _backward(self, first: int, last: int) -> Frames:
         if last >= len(self._checksums):

@@ -1,34 +1,34 @@
 """Paints labels on a frame: a tint, an outline, each object's id and class, and the frame's name.
 
-It works on YUV 4:2:0, which the encoder wants anyway, and where a tint touches a quarter of the
-pixels.
+It works on NV12, in which frames come and the encoder takes them, and only within objects' boxes.
 """
 
 import colorsys
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import av
 import numpy as np
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from PIL import Image, ImageDraw, ImageFont
 
-from trt_vos.runtime.media.planes import planes_of
+from trt_vos.runtime.inference.grid import Rect
+from trt_vos.runtime.inference.pixels import Encoding, Pixels, Rgb, Yuv
+from trt_vos.runtime.media.nv12 import THREADS, nv12_planes, picture_of
 
 ClassOf = Callable[[int], str | None]  # gives an object's class, if it has one
 _BLACK, _WHITE, _NEUTRAL = 16, 235, 128
-_THREADS = 4  # for the conversion to YUV, which is half of the painting
 
 
-def _half_chroma() -> list[bytes]:
-    """Half of each id's U and V. The hues are far apart, unlike those of DAVIS's palette."""
+def _half_chroma() -> np.ndarray:
+    """Half of each id's U and V, as a pair of bytes. The hues are further apart than DAVIS's."""
     red, green, blue = np.array(
         [colorsys.hsv_to_rgb((n - 1) * 0.382 % 1, 1, 1) for n in range(256)]
     ).T
     luma = 0.2126 * red + 0.7152 * green + 0.0722 * blue
     chroma = ((blue - luma) / 1.8556, (red - luma) / 1.5748)
-    return [((_NEUTRAL + 224 * x) / 2).astype(np.uint8).tobytes() for x in chroma]
+    return ((_NEUTRAL + 224 * np.stack(chroma, 1)) / 2).astype(np.uint8).view(np.uint16).ravel()
 
 
 _HALF_CHROMA = _half_chroma()
@@ -42,6 +42,7 @@ def _glyph(character: str, height: int) -> np.ndarray:
     return np.asarray(image)
 
 
+@functools.lru_cache(256)
 def _badge(text: str, height: int) -> np.ndarray:
     """White on black, with even sides."""
     line = np.hstack([_glyph(character, height) for character in text])
@@ -49,66 +50,96 @@ def _badge(text: str, height: int) -> np.ndarray:
     return np.pad(line, ((0, 0), margins), constant_values=_BLACK)
 
 
-def _stamp(planes: list[np.ndarray], badge: np.ndarray, y: int, x: int) -> None:
-    """Centre a badge on a place in the chroma planes, as nearly as the frame allows."""
-    luma, *chroma = planes
+def _stamp(luma: np.ndarray, chroma: np.ndarray, badge: np.ndarray, y: int, x: int) -> None:
+    """Centre a badge on a place in the chroma plane, as nearly as the frame allows."""
     tall, wide = (side // 2 for side in badge.shape)
-    top = max(0, min(y - tall // 2, chroma[0].shape[0] - tall))
-    left = max(0, min(x - wide // 2, chroma[0].shape[1] - wide))
+    top = max(0, min(y - tall // 2, chroma.shape[0] - tall))
+    left = max(0, min(x - wide // 2, chroma.shape[1] - wide))
     place = luma[2 * top : 2 * (top + tall), 2 * left : 2 * (left + wide)]
     place[...] = badge[: place.shape[0], : place.shape[1]]
-    for plane in chroma:
-        plane[top : top + tall, left : left + wide] = _NEUTRAL
+    chroma[top : top + tall, left : left + wide] = _NEUTRAL
 
 
-def _centres(labels: np.ndarray) -> dict[int, tuple[int, int]]:
-    """A pixel inside each object: the middle of the run that halves its area."""
+def _spans(is_used: np.ndarray) -> list[list[int]]:
+    """The start and end of each run of pairs of lines that are used, or lie next to one."""
+    pairs = is_used[::2] | is_used[1::2]
+    edges = np.zeros(len(pairs) + 2, bool)
+    edges[1:-1] = pairs
+    edges[2:-1] |= pairs[:-1]
+    edges[1:-2] |= pairs[1:]
+    return (2 * np.flatnonzero(edges[1:] != edges[:-1]).reshape(-1, 2)).tolist()
+
+
+def _boxes(labels: np.ndarray) -> Iterator[Rect]:
+    """Rectangles with even corners that hold all objects, with a margin of background."""
+    for top, bottom in _spans(labels.max(1) > 0):
+        for left, right in _spans(labels[top:bottom].max(0) > 0):
+            yield Rect(top, left, bottom, right)
+
+
+def _centres(labels: np.ndarray) -> Iterator[tuple[int, int, int, int]]:
+    """Each object's area, its id, and the middle of the run that halves its area."""
     width = labels.shape[1]
     is_start = np.ones(labels.shape, bool)
     np.not_equal(labels[:, 1:], labels[:, :-1], out=is_start[:, 1:])
     starts = np.flatnonzero(is_start)
     lengths, owners = np.diff(starts, append=labels.size), labels.ravel()[starts]
-    centres = {}
-    for object_id in np.unique(owners[owners > 0]).tolist():
+    for object_id in {*owners.tolist()} - {0}:
         runs = np.flatnonzero(owners == object_id)
         covered = lengths[runs].cumsum()
         run = runs[covered.searchsorted(covered[-1] / 2)]
-        centres[object_id] = divmod(int(starts[run] + lengths[run] // 2), width)
-    return centres
+        yield int(covered[-1]), object_id, *divmod(int(starts[run] + lengths[run] // 2), width)
+
+
+def _tint(chroma: np.ndarray, small: np.ndarray) -> None:
+    pairs = chroma.view(np.uint16)[..., 0]
+    tint = _HALF_CHROMA.take(small.astype(np.uint8, copy=False))  # hues repeat after 256 ids
+    np.copyto(pairs, (pairs >> 1 & 0x7F7F) + tint, where=small > 0)
+
+
+def _outline(luma: np.ndarray, labels: np.ndarray) -> None:
+    np.copyto(luma[1:], _WHITE, where=labels[1:] != labels[:-1])
+    np.copyto(luma[:, 1:], _WHITE, where=labels[:, 1:] != labels[:, :-1])
 
 
 class Painter:
     def __init__(self, class_of: ClassOf = lambda _: None) -> None:
         self._class_of, self._converter = class_of, VideoReformatter()
 
-    def paint(self, rgb: np.ndarray, labels: np.ndarray, name: str = "") -> av.VideoFrame:
-        """A BT.709 frame with `name` in its corner. An odd side gains a line, as 4:2:0 needs."""
-        if any(side % 2 for side in labels.shape):
-            padding = [(0, side % 2) for side in labels.shape]
-            rgb, labels = np.pad(rgb, [*padding, (0, 0)], "edge"), np.pad(labels, padding, "edge")
-        frame = self._converter.reformat(
+    def _canvas(self, pixels: Pixels) -> av.VideoFrame:
+        if isinstance(pixels, Yuv) and pixels.encoding == Encoding():
+            return picture_of(pixels)
+        rgb = pixels.rgb
+        if any(side % 2 for side in pixels.size):
+            rgb = np.pad(rgb, [*((0, side % 2) for side in pixels.size), (0, 0)], "edge")
+        return self._converter.reformat(
             av.VideoFrame.from_numpy_buffer(rgb, "rgb24"),
-            format="yuv420p",
+            format="nv12",
             dst_colorspace=Colorspace.ITU709,
             dst_color_range=ColorRange.MPEG,
-            threads=_THREADS,
+            threads=THREADS,
         )
-        luma, *chroma = planes = planes_of(frame)
-        small = np.ascontiguousarray(labels[::2, ::2])
-        inside = small > 0
-        hues = small.astype(np.uint8, copy=False)  # they repeat after 256 ids
-        for plane, table in zip(chroma, _HALF_CHROMA, strict=True):
-            tint = np.frombuffer(hues.tobytes().translate(table), np.uint8).reshape(small.shape)
-            np.copyto(plane, (plane >> 1) + tint, where=inside)
-        np.copyto(luma[1:], _WHITE, where=labels[1:] != labels[:-1])
-        np.copyto(luma[:, 1:], _WHITE, where=labels[:, 1:] != labels[:, :-1])
+
+    def paint(self, pixels: Pixels, labels: np.ndarray, name: str = "") -> av.VideoFrame:
+        """A BT.709 frame with `name` in its corner. An odd side gains a line, as 4:2:0 needs."""
+        if any(side % 2 for side in labels.shape):
+            labels = np.pad(labels, [(0, side % 2) for side in labels.shape], "edge")
+        frame, places = self._canvas(pixels), []
+        luma, chroma = (x[:, :] for x in nv12_planes(frame))
+        for box in _boxes(labels):
+            own, half = labels[box.slices], Rect(*(x // 2 for x in box))
+            small = np.ascontiguousarray(own[::2, ::2])
+            _tint(chroma[half.slices], small)
+            _outline(luma[box.slices], own)
+            places += [(area, n, y + half.top, x + half.left) for area, n, y, x in _centres(small)]
         height = max(12, min(labels.shape) // 48 * 2)
-        for object_id, centre in _centres(small).items():
+        on_largest_parts = {n: (y, x) for _, n, y, x in sorted(places)}
+        for object_id, centre in sorted(on_largest_parts.items()):
             text = f"{object_id} {self._class_of(object_id) or ''}".strip()
-            _stamp(planes, _badge(text, height), *centre)
+            _stamp(luma, chroma, _badge(text, height), *centre)
         if name:
-            _stamp(planes, _badge(name, height), *small.shape)
+            _stamp(luma, chroma, _badge(name, height), *chroma.shape[:2])
         return frame
 
     def picture(self, rgb: np.ndarray, labels: np.ndarray, name: str = "") -> Image.Image:
-        return Image.fromarray(self.paint(rgb, labels, name).to_ndarray(format="rgb24"))
+        return Image.fromarray(self.paint(Rgb(rgb), labels, name).to_ndarray(format="rgb24"))

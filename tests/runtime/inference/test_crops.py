@@ -241,7 +241,9 @@ def test_validate_meets_every_shape_that_warming_up_makes_and_they_are_at_most_2
     Engine(manifest, log).warm_up((480, 854))
     warmed = shapes()
     run_each_size(manifest, manifest.networks[0], log)
-    assert len(warmed) == 23 and shapes() == warmed
+    assert shapes() == warmed
+    for unused in ("crop", "crop_yuv"):  # a clip's frames have one form
+        assert len([x for x in warmed if x[0] != unused]) == 23
 
 
 def test_the_exact_preset_encodes_each_whole_frame_once_for_all_objects(tmp_path):

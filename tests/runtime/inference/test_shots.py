@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from trt_vos.runtime.inference.pixels import Rgb
 from trt_vos.runtime.inference.shots import CutFinder
 
 
@@ -19,7 +20,7 @@ def landscape(seed, size=(180, 640)):
 
 def cuts_in(frames):
     finder = CutFinder()
-    return [n for n, rgb in enumerate(frames) if finder.starts_shot(rgb)]
+    return [n for n, rgb in enumerate(frames) if finder.starts_shot(Rgb(rgb).thumbnail)]
 
 
 def pan(seed, step=4):

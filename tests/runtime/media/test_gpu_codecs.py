@@ -1,14 +1,16 @@
 """NVDEC and NVENC. With no GPU, FFmpeg refuses them; a stand-in plays an NVDEC that opens."""
 
 import logging
+from types import SimpleNamespace
 
 import av
 import numpy as np
 import pytest
 
+from standins import cuda_driver, nvdec
+from support import videos
 from trt_vos import cuda
 from trt_vos.runtime.media.sources import video
-from trt_vos.runtime.media.sources.decoding import open_decoder
 from trt_vos.runtime.media.writers.overlay import overlay_writer
 
 
@@ -16,33 +18,38 @@ def pictures(path, gpu=None):
     return np.array([frame.rgb for frame in video.Video(str(path), gpu).frames()])
 
 
-def install_nvdec_stand_in(monkeypatch, fails_from=None):
-    """It decodes on the CPU, and gives NV12 as NVDEC does."""
-
-    def opened(name, url, gpu=None, reading=None):
-        def as_nv12(packet):
-            packets.append(packet)
-            if fails_from and len(packets) > fails_from:
-                decoder.bad_packets += 1
-                return []
-            return [x.reformat(format="nv12") for x in decode(packet)]
-
-        decoder, packets = open_decoder(name, url, reading=reading), []
-        if gpu is not None:
-            decode, decoder._decode, decoder.is_on_gpu = decoder._decode, as_nv12, True
-        return decoder
-
-    monkeypatch.setattr(video, "open_decoder", opened)
-
-
 @pytest.mark.parametrize("fails_from", [None, 5])
 def test_nvdec_gives_the_cpus_frames_even_if_it_fails(fails_from, fish, monkeypatch, caplog):
     caplog.set_level(logging.INFO, "trt_vos")
     expected = pictures(fish / "clip.mp4")
-    install_nvdec_stand_in(monkeypatch, fails_from)
+    nvdec.install(monkeypatch, cuda_driver.install(monkeypatch), fails_from)
     assert np.array_equal(pictures(fish / "clip.mp4", gpu=0), expected)
     assert "decoding with NVDEC" in caplog.text
     assert ("so the CPU decodes it" in caplog.text) == bool(fails_from)
+
+
+def test_nvdec_has_one_thread_and_the_engines_context_and_reads_backward(fish, monkeypatch):
+    expected = pictures(fish / "clip.mp4")
+    stand_in = nvdec.install(monkeypatch, cuda_driver.install(monkeypatch))
+    frames = video.Video(str(fish / "clip.mp4"), 0).backward(0, 5)
+    assert np.array_equal([x.rgb for x in frames], expected[::-1])
+    assert {x.context.thread_count for x in stand_in.decoders} == {1}
+    for settings in stand_in.settings:
+        assert settings["is_hw_owned"]
+        assert settings["options"] == {"primary_ctx": "0", "current_ctx": "1"}
+
+
+def test_av1_goes_to_the_decoder_that_can_use_nvdec(tmp_path, monkeypatch):
+    clip = videos.write(tmp_path / "a.mp4", videos.blocks(2, 96, 128), "libsvtav1")
+    cuda_driver.install(monkeypatch)
+    asked, create = [], av.CodecContext.create
+
+    def noting(name, mode, hardware):
+        asked.append((name, hardware.is_hw_owned))
+        return create(name, mode, hardware)
+
+    monkeypatch.setattr(av, "CodecContext", SimpleNamespace(create=noting))
+    assert np.array_equal(pictures(clip, gpu=0), pictures(clip)) and asked[0] == ("av1", True)
 
 
 def test_each_says_what_it_chose(fish, tmp_path, caplog):

@@ -15,7 +15,7 @@ from support.videos import blocks, quarters, write
 from trt_vos import InputError
 from trt_vos.runtime.media.sources import video
 from trt_vos.runtime.media.sources.decoding import Decoder
-from trt_vos.runtime.media.sources.opening import open_source, without_password
+from trt_vos.runtime.media.sources.opening import open_source
 from trt_vos.runtime.media.sources.viewing import Viewer
 
 
@@ -193,7 +193,6 @@ def test_a_network_stream_goes_through_the_same_reader(tmp_path):
 
         threading.Thread(target=serve, daemon=True).start()
         assert_reads_as(f"tcp://127.0.0.1:{server.getsockname()[1]}", blocks(6))
-    assert without_password("rtsp://me:p@ss@camera/feed") == "rtsp://camera/feed"
 
 
 @given(

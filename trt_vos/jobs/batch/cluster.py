@@ -1,12 +1,13 @@
-"""A batch on Ray: one actor for each GPU. Ray places and restarts them, and retries clips."""
+"""A batch on Ray: one actor for each GPU, or for each node."""
 
 import logging
+from collections import Counter, deque
 from collections.abc import Generator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import ray
-from ray.exceptions import RayActorError, RayTaskError
-from ray.util import ActorPool
+from ray.exceptions import RayError, RayTaskError
 
 from trt_vos.errors import InputError, TrtVosError
 from trt_vos.jobs.batch import worker
@@ -17,11 +18,15 @@ _log = logging.getLogger(__name__)
 
 
 class Worker:
+    def greet(self) -> None:
+        """It answers once Ray has found the actor a place."""
+
     def track(self, setup: Setup, request: Request) -> Result:
         return worker.track(setup, request)
 
 
-def _pool(setup: Setup, workers: int | None, clips: int, attempts: int) -> tuple[ActorPool, Setup]:
+def _sized(setup: Setup, workers: int | None, clips: int) -> tuple[Any, int, Setup]:
+    """The class of the actors, how many to start, and their set-up."""
     resources = ray.cluster_resources()
     gpus = 0 if setup.device == "cpu" else int(resources.get("GPU", 0))
     nodes = [
@@ -37,8 +42,47 @@ def _pool(setup: Setup, workers: int | None, clips: int, attempts: int) -> tuple
         share = {"num_cpus": int(cpus) or cpus}
         setup = replace(setup, threads=max(1, int(cpus)))
     _log.info("%d Ray actors, each with %s", count, share)
-    actor = ray.remote(max_restarts=-1, max_task_retries=attempts - 1, **share)(Worker)
-    return ActorPool([actor.remote() for _ in range(count)]), setup
+    return ray.remote(**share)(Worker), count, setup
+
+
+def _results(
+    setup: Setup, requests: Sequence[Request], workers: int | None, attempts: int
+) -> Generator[Result, None, None]:
+    """A dead actor's clip goes to the next actor that is free.
+
+    Ray's own retries would keep it for that actor, which never comes back if its node is gone.
+    """
+    kind, count, setup = _sized(setup, workers, len(requests))
+    waiting, tried, left = deque(range(len(requests))), Counter[int](), len(requests)
+    idle: list[Any] = []
+    running: dict[Any, tuple[Any, int | None]] = {}  # each call's actor, and its clip if it has one
+    while left:
+        for actor in (kind.remote() for _ in range(count - len(idle) - len(running))):
+            running[actor.greet.remote()] = actor, None
+        while idle and waiting:
+            actor, number = idle.pop(), waiting.popleft()
+            running[actor.track.remote(setup, requests[number])] = actor, number
+        (call,), _ = ray.wait(list(running))
+        actor, clip = running.pop(call)
+        try:
+            result = ray.get(call)
+        except RayTaskError as error:
+            raise TrtVosError(f"a Ray worker cannot load the engines: {error.cause}") from error
+        except RayError as error:
+            _log.debug("an actor died: %s", error)
+            ray.kill(actor)
+            tried[-1 if clip is None else clip] += 1
+            if tried[-1] > attempts * count:
+                raise TrtVosError("Ray's workers do not start; is trt-vos on each node?") from error
+            if clip is not None and tried[clip] < attempts:
+                waiting.appendleft(clip)
+            elif clip is not None:
+                left -= 1
+            continue
+        idle.append(actor)
+        if clip is not None:
+            left -= 1
+            yield result
 
 
 def on_ray(
@@ -50,15 +94,6 @@ def on_ray(
     except (ConnectionError, ValueError) as error:
         raise InputError(f"cannot reach Ray at {address}; start it with `ray start`") from error
     try:
-        pool, setup = _pool(setup, workers, len(requests), attempts)
-        for request in requests:
-            pool.submit(lambda actor, clip: actor.track.remote(setup, clip), request)
-        while pool.has_next():
-            try:
-                yield pool.get_next_unordered()
-            except RayActorError as error:
-                _log.debug("an actor died: %s", error)
-            except RayTaskError as error:
-                raise TrtVosError(f"a Ray worker cannot load the engines: {error.cause}") from error
+        yield from _results(setup, requests, workers, attempts)
     finally:
         ray.shutdown()
