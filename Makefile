@@ -79,7 +79,7 @@ lint: .venv/.tests node_modules/.installed mirror
 
 bench: .venv/.tools
 	$(BIN)/python benchmarks/models.py
-	$(BIN)/python benchmarks/host.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/pipeline.py build/bench/sam2.1-tiny-1024x1024-crops
 	$(BIN)/python benchmarks/local_attention.py
 
 node_modules/.installed: package-lock.json

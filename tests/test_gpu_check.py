@@ -34,6 +34,11 @@ def test_its_check_of_crops_runs_with_those_packages_on_the_cpu():
     assert "'passed': True" in done.stdout, done.stdout + done.stderr
 
 
+def test_its_whole_clip_runs_with_those_packages_on_the_cpu():
+    done = run("from gpu_check import crops; print(*crops.whole_clip(on_gpu=False, count=3))")
+    assert "'passed': True" in done.stdout, done.stdout + done.stderr
+
+
 @pytest.mark.gpu
 @pytest.mark.slow
 def test_it_passes_on_a_gpu():

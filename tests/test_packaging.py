@@ -1,20 +1,24 @@
+import json
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import tomllib
 import zipfile
 from importlib.metadata import distributions
 from pathlib import Path
+from string import Template
 
 import pytest
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from support.serving import Server
+from support.serving import Server, until
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = ("engines", "export", "model", "plugins", "runtime")
@@ -108,6 +112,66 @@ def test_installed_elsewhere_it_builds_and_infers(origin, source, wheel, fish, t
     assert len(list(tmp_path.glob("clip-vos/masks/*.png"))) == 6
 
 
+def final_stage():
+    """The instructions of the Dockerfile's last stage, each as its keyword and its text."""
+    text = (ROOT / "Dockerfile").read_text().replace("\\\n", "").rpartition("\nFROM ")[2]
+    return [x.split(" ", 1) for x in text.splitlines()[1:] if not x.startswith("#")]
+
+
+def ordinary_user(number):
+    """A Python for the image's venv, and how to run as its user, if this process may."""
+    if os.geteuid():
+        return sys._base_executable, {}
+    return "/usr/bin/python3", {"user": number, "group": number, "extra_groups": []}
+
+
+@pytest.mark.thorough
+def test_the_images_last_stage_installs_no_compiler_and_serves(wheel, sam2, cli):
+    """No engine for containers is needed: each instruction runs here, with a folder for `$APP`."""
+    with tempfile.TemporaryDirectory() as work, socket.create_server(("127.0.0.1", 0)) as free:
+        app, port, steps = Path(work, "app"), str(free.getsockname()[1]), dict(final_stage())
+        free.close()
+        Path(work).chmod(0o755)
+        python, as_user = ordinary_user(int(steps["USER"]))
+        Path(work, "python3").symlink_to(python)
+        Path("shipped").mkdir()
+        for file in (wheel, ROOT / "constraints.txt"):
+            shutil.copy(file, "shipped")
+        cli("pack", sam2, "--backend", "onnxruntime", "--out", "packed")
+        env = {"PATH": f"{work}:/usr/bin:/bin", "APP": str(app), "BACKEND": "onnxruntime"}
+        outside = {x: y for x, y in os.environ.items() if re.match("PIP_|HOME|.*_PROXY", x, re.I)}
+        for keyword, text in final_stage():
+            words = Template(text).safe_substitute(env).split()
+            if keyword == "ENV":
+                env |= dict(x.split("=") for x in words if not x.startswith("APP="))
+            elif keyword == "COPY":
+                shutil.copytree(words[1].lstrip("/"), words[2])
+            elif keyword == "RUN":
+                run("sh", "-c", text, env=env | outside, cwd=work)
+        how = {"env": env, "cwd": work, **as_user}
+        names = {x.name.partition("-")[0] for x in app.glob("venv/lib/*/site-packages/*-info")}
+        assert "trt_vos" in names and not names & {"torch", "triton", "onnx", "onnxscript"}
+        assert (
+            "All checks passed"
+            in run("trt-vos", "validate", "--engine", app / "engine", **how).stdout
+        )
+        assert (
+            "frames a second" in run("trt-vos", "bench", "--engine", app / "engine", **how).stdout
+        )
+        start = [*json.loads(steps["ENTRYPOINT"]), "--host", "127.0.0.1", "--port", port]
+        assert subprocess.run(start, **how).returncode  # it has no token
+        env["TRT_VOS_TOKEN"] = "a-token-for-the-tests"
+        probe = [*steps["HEALTHCHECK"].partition("CMD ")[2].split(), "--port", port]
+        with subprocess.Popen(start, **how) as server:
+            try:
+                until(
+                    lambda: server.poll() is not None or not subprocess.run(probe, **how).returncode
+                )
+            finally:
+                server.terminate()
+        assert server.returncode == 0 and subprocess.run(probe, **how).returncode == 1
+
+
 def required(extras, **machine):
     """The packages that `pip install '.[extras]'` asks for on a machine."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -123,6 +187,11 @@ def required(extras, **machine):
 def test_one_onnx_runtime_wheel_is_installed(processor):
     names = required(["tensorrt", "cuda", "rtx"], platform_machine=processor)
     assert len(names & {"onnxruntime", "onnxruntime-gpu"}) == 1 and "tensorrt" in names
+
+
+def test_no_extra_for_running_brings_a_compiler_or_onnx_tools():
+    extras = ["server", "rtx", "rtx-cu12", "tensorrt", "tensorrt-cu12", "cuda", "openvino"]
+    assert not required(extras, platform_machine="x86_64") & {"trt-vos", "triton", "torch", "onnx"}
 
 
 def test_a_jetson_keeps_the_tensorrt_of_jetpack():

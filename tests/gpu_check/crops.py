@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch.nn.functional import interpolate
 
+from gpu_check.clips import pipelined_clip
 from standins.torch_crops import TorchCrops
 from trt_vos.runtime.engine import Engine
 from trt_vos.runtime.inference.core import Core
@@ -70,4 +71,11 @@ def against_the_cpu(on_gpu=True):
     }
 
 
-SECTIONS = {"crops": against_the_cpu}
+def whole_clip(on_gpu=True, count=200):
+    truth = [_labels(index) * (_labels(index) > 3) for index in range(2)]
+    clip = [_COLOURS[x] for x in truth], truth[0], count, on_gpu
+    with mock.patch("trt_vos.runtime.families.sam2.coverage", _coverage):
+        yield from pipelined_clip("three objects at 1080p", TorchCrops(on_gpu), *clip)
+
+
+SECTIONS = {"crops": against_the_cpu, "pipelined_crops": whole_clip}

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from gpu_check.clips import pipelined_clip
 from gpu_check.kernels import DEFINITIONS, launcher_for, shapes_of, spec_for
 from reference import synthetic
 from standins.torch_engines import TorchEngines
@@ -82,7 +83,9 @@ def free_runs():
         size = model.variant.sizes[0]
         backend = TorchEngines(model, size, Memory(8, model.variant.memory_gap, 8))
         labels, times = [], []
-        with closing(Core(Engine(backend.manifest, backend), mask.shape)) as core:
+        engine = Engine(backend.manifest, backend)
+        engine.times_stages = True
+        with closing(Core(engine, mask.shape)) as core:
             for index, rgb in enumerate(frames):
                 if index == _WARM_UP:
                     before = core.stage_seconds
@@ -97,6 +100,7 @@ def free_runs():
             "frame_ms": round(1e3 * float(np.median(times[_WARM_UP:])), 2),
             "stage_ms": {x: round(1e3 * total / _FRAMES, 2) for x, total in spent.items() if total},
         }
+        yield from pipelined_clip(f"{name}, pipelined", backend, frames, mask, len(frames))
 
 
 SECTIONS = {"published_outputs": published_outputs, "free_runs": free_runs}

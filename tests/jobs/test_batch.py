@@ -131,8 +131,8 @@ def test_workers_save_their_clips_and_end_with_a_stopped_batch(number, colours, 
 
 
 @pytest.fixture
-def ray_cluster(tmp_path, monkeypatch):
-    """A real cluster on the loopback address that contacts nothing else."""
+def quiet_ray(tmp_path, monkeypatch):
+    """Ray, set to use the loopback address and to contact nothing else."""
     # Ray asks the clouds' metadata servers, even with statistics off, unless this file exists.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     monkeypatch.setenv("HOME", str(tmp_path))
@@ -144,31 +144,64 @@ def ray_cluster(tmp_path, monkeypatch):
     import ray
 
     assert not ray._private.ray_constants.ENABLE_RAY_CLUSTER
-    resources = {
-        "num_cpus": 2,
-        "num_gpus": 0,
-        "resources": {"TPU": 0},
-        "object_store_memory": 80 << 20,
-    }
-    address = ray.init("local", include_dashboard=False, **resources).address_info["gcs_address"]
+    yield ray
+    ray.shutdown()
+
+
+NODE = {"num_gpus": 0, "resources": {"TPU": 0}, "object_store_memory": 80 << 20}
+
+
+@pytest.fixture
+def ray_cluster(quiet_ray):
+    started = quiet_ray.init("local", include_dashboard=False, num_cpus=2, **NODE)
+    assert started.address_info["gcs_address"].startswith("127.0.0.1:")
+    return started.address_info["gcs_address"]
+
+
+@pytest.mark.thorough
+def test_a_batch_on_two_nodes_gives_the_same_masks_when_one_is_killed(
+    quiet_ray, colours, tmp_path, cli
+):
+    from ray.cluster_utils import Cluster
+
+    out, folder = tmp_path / "out", clip_folder(tmp_path / "clips", 200)
+    (folder / "corrupt.mp4").unlink()
+    cluster = Cluster(True, head_node_args=NODE | {"num_cpus": 1, "include_dashboard": False})
     try:
-        assert address.startswith("127.0.0.1:")
-        yield address
+        assert cluster.address.startswith("127.0.0.1:")
+        second = cluster.add_node(num_cpus=1, **NODE)
+        raylet = psutil.Process(second.all_processes["raylet"][0].process.pid)
+        command = [*COMMAND, "batch", folder, "--engine", colours, "--out", out, "--json"]
+        with subprocess.Popen(
+            [*command, "--ray", cluster.address], stdout=subprocess.PIPE
+        ) as batch:
+            try:
+                stamps = kill_a_worker_in_mid_clip(batch, out, raylet)
+                summary = json.loads(batch.communicate(timeout=300)[0])
+            finally:
+                batch.kill()
     finally:
-        ray.shutdown()
+        cluster.shutdown()
+    assert statuses(summary) == {f"good {n}": "done" for n in range(3)}
+    assert stamps == {path: path.stat().st_mtime_ns for path in stamps}
+    cli("infer", folder / "good 0.mp4", "--engine", colours, "--mask", folder / "good 0.png")
+    expected = masks_in("good 0-vos")
+    for found in (masks_in(out / f"good {n}") for n in range(3)):
+        assert len(found) == 200 and all((found[x] == expected[x]).all() for x in expected)
 
 
-def kill_a_worker_in_mid_clip(batch, out):
-    """Returns when each mask that its clip had by then was written."""
+def kill_a_worker_in_mid_clip(batch, out, node=None):
+    """Returns when each mask that its clip had by then was written. A `node` dies whole."""
     while batch.poll() is None:
-        for process in psutil.Process().children(recursive=True):
+        for process in (node or psutil.Process()).children(recursive=True):
             try:
                 locks = [Path(x.path) for x in process.open_files() if x.path.startswith(str(out))]
             except psutil.Error:
                 continue
             for clip in (lock.parents[1] for lock in locks if lock.name == ".lock"):
                 if 2 <= len(masks := list(clip.glob("masks/*.png"))) < 150:
-                    process.kill()
+                    for victim in [node, *node.children(recursive=True)] if node else [process]:
+                        victim.kill()
                     return {path: path.stat().st_mtime_ns for path in masks}
         time.sleep(0.02)
     raise AssertionError("the batch ended before a worker could be killed")

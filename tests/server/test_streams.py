@@ -3,71 +3,31 @@ import json
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
-import uvicorn
 from PIL import Image
-from prometheus_client.parser import text_string_to_metric_families
 from websockets.exceptions import ConnectionClosed
-from websockets.sync.client import connect
 
+from standins import cuda_driver
 from standins.colour_engine import BLUE, GREEN, RED
+from standins.queued_gpu import engine_on
 from support import squares, videos
 from support.running import drawn
-from support.serving import PATIENCE, Server, until
+from support.serving import PATIENCE, Server, client_of, metrics, serving, until
 from trt_vos import Engine, InputError, Prompt, Tracker, track
-from trt_vos.runtime.inference.pixels import Rgb
+from trt_vos.runtime.inference.pixels import Rgb, Yuv
 from trt_vos.runtime.masks import rle
 from trt_vos.runtime.prompts.prompt import Annotation
-from trt_vos.server.pool import Pool, Settings
-from trt_vos.server.streams import streams_app
+from trt_vos.server.batching import Batcher
 
 EXAMPLE = Path(__file__).parents[2] / "examples/stream_client.py"
 ON_PERSON = {"id": 1, "points": [[55, 45]]}
-
-
-class Client:
-    def __init__(self, connection):
-        self.connection = connection
-
-    def receive(self):
-        return json.loads(self.connection.recv(PATIENCE))
-
-    def say(self, kind, **fields):
-        self.connection.send(json.dumps({"type": kind, **fields}))
-
-    def send(self, rgb, *prompts):
-        self.say("raw", width=rgb.shape[1], height=rgb.shape[0])
-        if prompts:
-            self.say("prompts", prompts=prompts)
-        self.connection.send(rgb.tobytes())
-
-    def step(self, rgb, *prompts):
-        self.send(rgb, *prompts)
-        return self.receive()
-
-    def closing_code(self):
-        with pytest.raises(ConnectionClosed) as closed:
-            self.receive()
-        return closed.value.rcvd.code
-
-
-@contextmanager
-def client_of(url, greeting="ready"):
-    with connect(url, proxy=None, max_size=None) as connection:
-        client = Client(connection)
-        assert client.receive()["type"] == greeting
-        yield client
-
-
-def metrics(server):
-    families = text_string_to_metric_families(server.ask("GET", "metrics").decode())
-    return {" ".join([x.name, *x.labels.values()]): x.value for y in families for x in y.samples}
 
 
 @pytest.fixture(scope="module")
@@ -100,7 +60,7 @@ def check_eight_streams(server, engine, jobs):
 
     with ThreadPoolExecutor(8) as threads:
         answers = list(threads.map(stream, jobs))
-    assert len({json.dumps(x) for x in answers}) == 8
+    assert len({json.dumps([y["objects"] for y in x]) for x in answers}) == 8
     for (frames, point), replies in zip(jobs, answers, strict=True):
         results = track(frames, engine, prompts=[Prompt(1, points=[point])])
         for result, reply in zip(results, replies, strict=True):
@@ -177,14 +137,8 @@ def test_a_slow_stream_drops_to_its_latest_frame_but_keeps_marked_ones(colours, 
         return step(*arguments)
 
     monkeypatch.setattr(Tracker, "advance", held_up)
-    config = uvicorn.Config(
-        streams_app(Pool(Engine(colours), Settings())), port=0, log_level="error"
-    )
-    server, frames = uvicorn.Server(config), squares.street()
-    threading.Thread(target=server.run, daemon=True).start()
-    until(lambda: server.started)
-    port = server.servers[0].sockets[0].getsockname()[1]
-    with client_of(f"ws://127.0.0.1:{port}/api/stream") as client:
+    frames = squares.street()
+    with serving(Engine(colours)) as address, client_of(f"ws://{address}/api/stream") as client:
         client.send(frames[0], ON_PERSON)
         has_begun.wait(PATIENCE)
         for index in range(1, 12):
@@ -193,7 +147,6 @@ def test_a_slow_stream_drops_to_its_latest_frame_but_keeps_marked_ones(colours, 
         assert client.receive()["type"] == "error"  # so it has read all of the frames
         may_go_on.set()
         replies = [client.receive() for _ in range(3)]
-    server.should_exit = True
     assert [(x["frame"], len(x["objects"])) for x in replies] == [(0, 1), (5, 2), (11, 2)]
     assert sum(x["dropped"] for x in replies) == 9
 
@@ -249,3 +202,62 @@ def test_the_example_client_follows_an_object(server, tmp_path):
     middles = (boxes[:, :2] + boxes[:, 2:]) / 2
     assert middles == pytest.approx(np.array([(48 + 16 * n, 48) for n in range(4)]), abs=4)
     assert metrics(server)["trt_vos_frame_seconds_count"] == before + 4
+
+
+def test_results_carry_the_time_and_each_objects_class_and_name(detecting):
+    frames, began = squares.street(), time.time()
+    with serving(Engine(detecting)) as address, client_of(f"ws://{address}/api/stream") as client:
+        client.say("detect", classes=["giraffe"])
+        assert "no class 'giraffe'" in client.receive()["message"]
+        client.step(frames[0], {"id": 9, "points": [[18, 70]], "name": "Rex", "class": "dog"})
+        client.say("detect", classes=["person"], every=2)
+        replies = [client.step(x) for x in frames[1:]]
+        client.say("detect", classes=[])
+        client.step(frames[-1], {"id": 9, "remove": True})
+        last = client.step(frames[-1], {"id": 9, "points": [[18, 70]]})
+    known = [(x["id"], x["class"], x["name"]) for x in replies[-1]["objects"]]
+    assert known == [(1, "person", None), (2, "person", None), (9, "dog", "Rex")]
+    assert [(x["class"], x["name"]) for x in last["objects"]][1:] == [
+        ("person", None),
+        (None, None),
+    ]
+    assert began < replies[0]["time"] < replies[-1]["time"] < time.time()
+
+
+def test_frames_may_be_nv12(client):
+    client.say("raw", width=127, height=96, order="nv12")
+    assert "must be even" in client.receive()["message"]
+    client.say("raw", width=128, height=96, order="nv12")
+    client.say("prompts", prompts=[ON_PERSON])
+    for number, rgb in enumerate(squares.street(3)):
+        client.connection.send(b"".join(x.tobytes() for x in Yuv.of(rgb).planes))
+        assert client.receive()["objects"][0]["centroid"] == pytest.approx([55 + number, 45], abs=1)
+
+
+def test_eight_streams_of_one_object_share_the_encoders_calls(colours, monkeypatch):
+    engine = engine_on(cuda_driver.install(monkeypatch), colours)
+    frames, all_open = (
+        [squares.frame((RED, 40 + n, 30, 30)) for n in range(6)],
+        threading.Barrier(8),
+    )
+    # However slowly this machine runs the clients, a group waits until it is full.
+    monkeypatch.setattr(
+        Batcher, "_is_worth_waiting", lambda self: vars(self).update(_seconds=PATIENCE) or True
+    )
+
+    def stream(address):
+        with client_of(f"ws://{address}/api/stream") as client:
+            client.step(frames[0], ON_PERSON)
+            if all_open.wait(PATIENCE) == 0:
+                engine.runner.launches.clear()
+            replies = []
+            for rgb in frames[1:]:
+                all_open.wait(PATIENCE)
+                replies.append(client.step(rgb)["objects"][0]["box"])
+            return replies
+
+    with serving(engine) as address, ThreadPoolExecutor(8) as threads:
+        answers = list(threads.map(stream, [address] * 8))
+        assert engine.runner.launches["encode"] == 8 * 5 / 4
+    alone = track(frames, colours, prompts=[Prompt(1, points=[(55, 45)])])
+    assert answers == [[list(x.objects[1].box) for x in alone][1:]] * 8

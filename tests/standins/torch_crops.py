@@ -90,7 +90,7 @@ class TorchCrops:
     name, float_type = "PyTorch", np.dtype(np.float32)
 
     def __init__(self, on_gpu):
-        self.open = (lambda: GpuDevice(0)) if on_gpu else HostDevice
+        self.open = (lambda: GpuDevice(0, copy_graphs=True)) if on_gpu else HostDevice
         defined = {
             "crop": torch_processing.crop(),
             "crop_yuv": torch_processing.from_yuv(torch_processing.crop()),

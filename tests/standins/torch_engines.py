@@ -68,7 +68,7 @@ class TorchEngines:
         self.manifest = Manifest(model.variant.name, "aot", False, "fp16", memory, [network])
 
     def open(self):
-        return GpuDevice(0)
+        return GpuDevice(0, copy_graphs=True)
 
     def bind(self, device, stage, buffers):
         return bound_function(device, self._functions[stage.name], buffers)

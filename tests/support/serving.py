@@ -3,14 +3,23 @@
 import json
 import os
 import subprocess
+import threading
 import time
 import urllib.error
 import urllib.request
+from contextlib import contextmanager
 from urllib.parse import parse_qs, urlsplit
 
 import numpy as np
+import pytest
+import uvicorn
+from prometheus_client.parser import text_string_to_metric_families
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.client import connect
 
 from support.running import COMMAND
+from trt_vos.server.pool import Pool, Settings
+from trt_vos.server.streams import streams_app
 
 PATIENCE = 120  # seconds
 
@@ -32,13 +41,14 @@ def mask_of(shape, size):
 
 
 class Server:
-    def __init__(self, command, *arguments, cwd, port=0, token="", program=COMMAND):
+    def __init__(self, command, *arguments, cwd, port=0, token="", program=COMMAND, log=None):
         flags = ["--json", "--port", port, *["--no-browser"] * (command == "studio")]
         self.process = subprocess.Popen(
             list(map(str, [*program, command, *arguments, *flags])),
             cwd=cwd,
             env=os.environ | {"TRT_VOS_TOKEN": token},
             stdout=subprocess.PIPE,
+            stderr=log,
             text=True,
         )
         self.printed = json.loads(self.process.stdout.readline())
@@ -88,3 +98,59 @@ class Server:
 
     def idle(self):
         return until(lambda: (found := self.project())["activity"] is None and found)
+
+
+class Client:
+    def __init__(self, connection):
+        self.connection = connection
+
+    def receive(self):
+        return json.loads(self.connection.recv(PATIENCE))
+
+    def say(self, kind, **fields):
+        self.connection.send(json.dumps({"type": kind, **fields}))
+
+    def send(self, rgb, *prompts):
+        self.say("raw", width=rgb.shape[1], height=rgb.shape[0])
+        if prompts:
+            self.say("prompts", prompts=prompts)
+        self.connection.send(rgb.tobytes())
+
+    def step(self, rgb, *prompts):
+        self.send(rgb, *prompts)
+        return self.receive()
+
+    def closing_code(self):
+        with pytest.raises(ConnectionClosed) as closed:
+            self.receive()
+        return closed.value.rcvd.code
+
+
+@contextmanager
+def client_of(url, greeting="ready"):
+    with connect(url, proxy=None, max_size=None) as connection:
+        client = Client(connection)
+        assert client.receive()["type"] == greeting
+        yield client
+
+
+def metrics(server):
+    families = text_string_to_metric_families(server.ask("GET", "metrics").decode())
+    return {" ".join([x.name, *x.labels.values()]): x.value for y in families for x in y.samples}
+
+
+@contextmanager
+def serving(engine, **settings):
+    """`serve` on a thread of this process, so that a test can reach into it. Yields its address."""
+    config = uvicorn.Config(
+        streams_app(Pool(engine, Settings(**settings))), port=0, log_level="error"
+    )
+    server = uvicorn.Server(config)
+    thread = threading.Thread(target=server.run, daemon=True)
+    thread.start()
+    until(lambda: server.started)
+    try:
+        yield f"127.0.0.1:{server.servers[0].sockets[0].getsockname()[1]}"
+    finally:
+        server.should_exit = True
+        thread.join()

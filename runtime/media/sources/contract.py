@@ -7,13 +7,16 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import av
 import numpy as np
 
 from trt_vos.errors import InputError
 from trt_vos.runtime.inference.pixels import Pixels
 from trt_vos.runtime.media.sources.reading import Reading
+
+if TYPE_CHECKING:
+    import av
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Frame:
 
 
 Frames = Generator[Frame, None, None]
-Pictures = Generator[tuple[av.VideoFrame, Fraction], None, None]  # each with its time
+Pictures = Generator[tuple["av.VideoFrame", Fraction], None, None]  # each with its time
 
 
 def numeral(index: int) -> str:
@@ -76,6 +79,8 @@ class Source(ABC):
 
     def pictures(self, first: int, last: int) -> Pictures:
         """The same frames with their own depth and colours. A video's may still need turning."""
+        import av  # `make gpu-check` imports this module, and has no FFmpeg
+
         with closing(self.frames(first, last)) as frames:
             yield from ((av.VideoFrame.from_ndarray(x.rgb, "rgb24"), x.time) for x in frames)
 
