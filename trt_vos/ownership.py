@@ -7,6 +7,7 @@ file appears. A file that was edited since is no longer ours.
 import filecmp
 import json
 import mmap
+import os
 import shutil
 import threading
 import zlib
@@ -88,7 +89,7 @@ class OwnedFiles:
     def check_free(self, name: str) -> None:
         """Raise if writing this file would destroy someone else's."""
         path = self.folder / name
-        if (path.exists() or path.is_symlink()) and not self.owns(name):
+        if os.path.lexists(path) and not self.owns(name):
             origin = "was changed after we wrote it" if name in self._known else "is not ours"
             raise InputError(f"{path} {origin}; move it away, or choose another --out")
 

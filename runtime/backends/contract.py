@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,16 +12,21 @@ from trt_vos.runtime.backends.planes import Plane
 Arrays = dict[str, np.ndarray]
 
 
-@dataclass(frozen=True, eq=False)
 class Buffer:
-    address: int
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    array: np.ndarray | None = None  # the same memory, where it is the host's
+    """Memory on a device. A frame makes hundreds of views, so this is kept light."""
 
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+    __slots__ = ("address", "array", "dtype", "nbytes", "shape")
+
+    def __init__(
+        self,
+        address: int,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        array: np.ndarray | None = None,
+    ) -> None:
+        """`array` is the same memory, where it is the host's."""
+        self.address, self.shape, self.dtype, self.array = address, shape, dtype, array
+        self.nbytes = math.prod(shape) * dtype.itemsize
 
     def rows(self, start: int, count: int = 1) -> "Buffer":
         """A view of part of the first axis."""
@@ -40,10 +44,11 @@ class Buffer:
 
     def viewed(self, shape: tuple[int, ...]) -> "Buffer":
         """A view of the first elements, in another shape."""
-        count = math.prod(shape)
-        assert count <= math.prod(self.shape)
-        array = None if self.array is None else self.array.reshape(-1)[:count].reshape(shape)
-        return Buffer(self.address, shape, self.dtype, array)
+        view = Buffer(self.address, shape, self.dtype)
+        assert view.nbytes <= self.nbytes
+        if self.array is not None:
+            view.array = self.array.reshape(-1)[: math.prod(shape)].reshape(shape)
+        return view
 
 
 class Device(Protocol):

@@ -103,12 +103,10 @@ class Sam2Family:
         return bool(self._due) or has_changed
 
     def encode_ahead(self, frame: int) -> None:
-        looks = (
+        self._looker.encode_ahead(
             Look(x, next(self._cropper.looks(x.next_box(), frame)), self._encoder, frame)
             for x in self._tracks.values()
         )
-        if batch := next(self._looker.batches(looks), None):
-            self._looker.encode(batch)
 
     def memorize(self, frame: int, masks: Masks) -> None:
         for object_id, track in self._tracks.items():

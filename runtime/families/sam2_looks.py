@@ -3,6 +3,7 @@
 import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from trt_vos.runtime.inference.sam2_stages import KEYS_OF_A_POINTER, Size
 from trt_vos.runtime.inference.workspace import Call
 
 FRAME_AGES = 7  # a key's age from here on names a pointer; see `Sam2Network.recall`
+_EARLY_BATCHES = 3  # their encoding lasts about as long as the host takes to finish a frame
 _RESULTS = ("scores", "row_areas", "column_areas")
 
 
@@ -80,18 +82,26 @@ class Looker:
         call.upload(**tables)
         return end
 
-    def encode(self, batch: Sequence[Look]) -> None:
-        batch[0].encoder.run_batch([(x.encoder, x.crop) for x in batch])
+    def _encode(self, batch: Sequence[Look]) -> Call:
+        return batch[0].encoder.run_batch([(x.encoder, x.crop) for x in batch])
+
+    def encode_ahead(self, looks: Iterable[Look]) -> None:
+        """Queue the encoder for the first batches that these looks will make."""
+        early = list(islice(self._batches(looks), _EARLY_BATCHES))
+        for place, batch in reversed(list(enumerate(early))):
+            call = self._encode(batch)
+            if place:  # the first batch comes last, and so can stay where it is
+                self._encoder.set_aside(call, place)
 
     def propagate(self, batch: Sequence[Look]) -> Call:
         """Queue one call, for crops of one size."""
         call = self._stages.propagate(batch[0].crop.size, self._parts.memory, len(batch))
         keys = self._load_banks(call, batch)
-        self.encode(batch)
+        self._encode(batch)
         call.run(keys=keys)
         return call
 
-    def batches(self, looks: Iterable[Look]) -> Iterator[list[Look]]:
+    def _batches(self, looks: Iterable[Look]) -> Iterator[list[Look]]:
         """Full batches of different crops of one size, and all other objects one by one."""
         sharing: dict[tuple[CropEncoder, Crop], list[Look]] = defaultdict(list)
         for look in looks:
@@ -109,7 +119,7 @@ class Looker:
     def look(self, looks: Iterable[Look]) -> None:
         """Queue the looks. Each track gets the logits, the pointer and the memory."""
         queue = self._parts.workspace.queue
-        for count, batch in enumerate(self.batches(looks)):
+        for count, batch in enumerate(self._batches(looks)):
             if count:
                 queue.give_way()
             call, size = self.propagate(batch), batch[0].crop.size

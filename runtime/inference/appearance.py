@@ -15,6 +15,7 @@ from trt_vos.runtime.masks.packed import PackedMask
 Colours = str  # the square roots of a histogram's shares, as bytes in Base64
 _LEVELS = 12  # of each channel
 _LEVEL_OF = np.sqrt(np.arange(256) / 256) * (_LEVELS - 1)  # finer in the dark
+_CORNERS = np.ravel_multi_index(tuple(np.indices((2, 2, 2, 1))[:3]), (_LEVELS,) * 3)  # of a cell
 _MAX_SAMPLES = 4096
 _MAX_PROMPTS = 4
 
@@ -24,10 +25,14 @@ def colours_of(pixels: Pixels, packed: PackedMask) -> Colours:
     mask = packed.inside()
     step = max(1, int((mask.size / _MAX_SAMPLES) ** 0.5))
     step = step if mask[::step, ::step].any() else 1
-    levels = _LEVEL_OF[pixels.window(packed.rect, step)[mask[::step, ::step]]]
+    samples = pixels.samples(packed.rect, step).reshape(3, -1)
+    levels = _LEVEL_OF.take(pixels.converted(samples.compress(mask[::step, ::step].ravel(), 1)))
     # A pixel is shared among the nearest levels, so a flat colour cannot jump to another bin.
-    red, green, blue = (1 - np.abs(levels.T[..., None] - np.arange(_LEVELS))).clip(0).astype("f4")
-    shares = (red[:, :, None] * green[:, None]).reshape(len(red), -1).T @ blue / len(red)
+    above = levels - (low := levels.astype(np.intp))
+    red, green, blue = np.stack([1 - above, above], 1)
+    weights = red[:, None, None] * green[:, None] * blue
+    bins = _CORNERS + (low[0] * _LEVELS + low[1]) * _LEVELS + low[2]
+    shares = np.bincount(bins.ravel(), weights.ravel(), _LEVELS**3) / low.shape[1]
     return base64.b64encode(np.rint(255 * np.sqrt(shares)).astype(np.uint8).tobytes()).decode()
 
 

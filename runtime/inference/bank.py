@@ -40,8 +40,8 @@ class Bank:
         return len(self.entries)
 
     def oldest_first(self, prompted: bool) -> list[int]:
-        places = [n for n, entry in enumerate(self.entries) if entry.prompted == prompted]
-        return sorted(places, key=lambda n: self.entries[n].frame)
+        places = [(x.frame, n) for n, x in enumerate(self.entries) if x.prompted == prompted]
+        return [n for _, n in sorted(places)]
 
     def _place(self, prompted: bool) -> int | None:
         alike, recent = self.oldest_first(prompted), self.oldest_first(False)

@@ -124,9 +124,11 @@ class LastBox:
 
         Each edge may stay or keep its speed, and a part that has just been hidden may show again.
         """
-        moved = Rect(*(2 * x - y for x, y in zip(self.box, self.earlier_box, strict=True)))
-        down, across = (int((self.shape[n] - self.box.shape[n]) * _HIDDEN_SHARE) for n in (0, 1))
-        return self.box.moved(-down, -across) | self.box.moved(down, across) | moved
+        box, earlier = self.box, self.earlier_box
+        down = int((self.shape[0] - box.bottom + box.top) * _HIDDEN_SHARE)
+        across = int((self.shape[1] - box.right + box.left) * _HIDDEN_SHARE)
+        wider = Rect(box.top - down, box.left - across, box.bottom + down, box.right + across)
+        return wider | Rect(*[2 * box[n] - earlier[n] for n in range(4)])
 
 
 # It yields each crop to look at, is sent what was seen there, and returns what counts. That is the
@@ -238,11 +240,12 @@ class Cropper:
 
     def _wider(self, last_box: LastBox, seen: Observation) -> Crop | None:
         """Where to look next if the object, or a part of it, may be outside its own crop."""
+        is_sure = seen.confidence >= _MIN_CONFIDENCE
+        if seen.box and is_sure and seen.box.area >= _MIN_KEPT * last_box.box.area:
+            return None
         wide = self.around(last_box.expected(), widening=_WIDER).rect
-        if seen.box and seen.confidence >= _MIN_CONFIDENCE:
-            if seen.box.area >= _MIN_KEPT * last_box.box.area:
-                return None
-            wide = self._frame if self._tiles(last_box) == 1 else wide
+        if seen.box and is_sure and self._tiles(last_box) == 1:
+            wide = self._frame
         return None if seen.crop.rect == self._frame else self._usual(wide)
 
     def looks(self, last_box: LastBox | None, frame: int) -> Looks:

@@ -1,6 +1,7 @@
 """From a frame to its features, with a bounded cache."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,6 +14,12 @@ from trt_vos.runtime.inference.sam2_stages import Sam2Stages
 from trt_vos.runtime.inference.workspace import Call, Workspace
 
 _CACHED_FRAMES = 8
+
+
+@dataclass
+class _Kept:
+    buffers: dict[str, Buffer]
+    holds: Hashable = None
 
 
 class _Cache:
@@ -70,6 +77,8 @@ class CropEncoder:
     ) -> None:
         self.frame, self._cache, self._device = frame, _Cache(device, frame), device
         self.stages, self.cropper = Sam2Stages(workspace, network), Cropper(network, frame.size)
+        # Features that were made early, by their place in line and their call.
+        self._early: dict[tuple[int, Call], _Kept] = {}
 
     def _crop(self, crop: Crop) -> Buffer:
         stages, (rows, columns) = self.stages, grid_of(crop.size)
@@ -95,9 +104,23 @@ class CropEncoder:
             encode.run()
 
         if encode.holds != (name := tuple((x.frame.name, crop) for x, crop in crops)):
-            if list(crops) == [(self, self.cropper.whole)]:
+            if early := next((x for x in self._early.values() if x.holds == name), None):
+                for output, buffer in early.buffers.items():
+                    self._device.copy(encode[output], buffer)
+            elif list(crops) == [(self, self.cropper.whole)]:
                 self._cache.fill(encode, run)
             else:
                 run()
             encode.holds = name
         return encode
+
+    def set_aside(self, encode: Call, place: int) -> None:
+        """Keep a call's outputs for `run_batch`, until others are set aside in the same place."""
+        if (place, encode) not in self._early:
+            outputs = encode.outputs.items()
+            room = {name: self._device.allocate(x.shape, x.dtype) for name, x in outputs}
+            self._early[place, encode] = _Kept(room)
+        kept = self._early[place, encode]
+        for name, buffer in kept.buffers.items():
+            self._device.copy(buffer, encode[name])
+        kept.holds = encode.holds

@@ -44,13 +44,15 @@ class Rect(NamedTuple):
 
     @property
     def area(self) -> int:
-        return self.shape[0] * self.shape[1]
+        return (self.bottom - self.top) * (self.right - self.left)
 
     def __or__(self, other: "Rect") -> "Rect":
-        return Rect(*map(min, self[:2], other[:2]), *map(max, self[2:], other[2:]))
+        top, left = min(self.top, other.top), min(self.left, other.left)
+        return Rect(top, left, max(self.bottom, other.bottom), max(self.right, other.right))
 
     def __and__(self, other: "Rect") -> "Rect":
-        return Rect(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
+        top, left = max(self.top, other.top), max(self.left, other.left)
+        return Rect(top, left, min(self.bottom, other.bottom), min(self.right, other.right))
 
     def moved(self, down: int, across: int) -> "Rect":
         return Rect(self.top + down, self.left + across, self.bottom + down, self.right + across)

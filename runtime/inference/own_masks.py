@@ -59,9 +59,9 @@ class OwnMasks:
             [],
         )
         for prediction, (logits,) in zip(self._shown, arrays, strict=True):
-            background = logits[0] if len(prediction.ids) > 1 else 0
+            logits = logits - logits[0] if len(prediction.ids) > 1 else logits  # the background's
             for channel, x in prediction.objects:
-                odds[x], rects[x] = logits[channel] - background, prediction.rect
+                odds[x], rects[x] = logits[channel], prediction.rect
         if odds and pipeline.family.is_joint:
             odds = dict(zip(odds, margins(np.array([*odds.values()])), strict=True))
         return {x: Logits.of(odds[x], rects[x], pipeline.network.align_corners) for x in odds}

@@ -10,7 +10,7 @@ import numpy as np
 
 from trt_vos.runtime.backends.planes import DEFAULT_STREAM, DevicePlane, Plane, wait_for
 from trt_vos.runtime.inference.grid import Rect
-from trt_vos.runtime.inference.shots import sampling_step, thumbnail
+from trt_vos.runtime.inference.shots import sampling_step, shrunk, thumbnail
 from trt_vos.runtime.masks.labels import Picture, as_frame, check_size
 
 BT709, BT601 = 1, 6  # FFmpeg's numbers
@@ -47,8 +47,12 @@ class Pixels(ABC):
         self.name = object()  # no other picture has the same
 
     @abstractmethod
-    def window(self, rect: Rect, step: int = 1) -> np.ndarray:
-        """The RGB of every so many pixels in a rectangle, uint8 [h, w, 3]."""
+    def samples(self, rect: Rect, step: int = 1) -> np.ndarray:
+        """Every so many pixels in a rectangle, in the picture's own channels, uint8 [3, h, w]."""
+
+    @abstractmethod
+    def converted(self, samples: np.ndarray) -> np.ndarray:
+        """The RGB of any samples, uint8 [3, ...]."""
 
     @abstractmethod
     def on_host(self) -> Self:
@@ -62,7 +66,8 @@ class Pixels(ABC):
     @functools.cached_property
     def thumbnail(self) -> str | None:
         step = sampling_step(self.size)
-        return thumbnail(self.window(Rect(step // 2, step // 2, *self.size), step))
+        small = shrunk(self.samples(Rect(step // 2, step // 2, *self.size), step))
+        return thumbnail(self.converted(small))
 
     @functools.cached_property
     def checksum(self) -> int:
@@ -71,8 +76,12 @@ class Pixels(ABC):
 
 
 class Rgb(Pixels):
-    def window(self, rect: Rect, step: int = 1) -> np.ndarray:
-        return self.planes[0][rect.top : rect.bottom : step, rect.left : rect.right : step]
+    def samples(self, rect: Rect, step: int = 1) -> np.ndarray:
+        top, left, bottom, right = rect
+        return self.planes[0][top:bottom:step, left:right:step].transpose(2, 0, 1)
+
+    def converted(self, samples: np.ndarray) -> np.ndarray:
+        return samples
 
     def on_host(self) -> Self:
         return type(self)(self.rgb.copy())
@@ -94,7 +103,7 @@ class Yuv(Pixels):
         chroma = yuv[..., 1:].reshape(rows, 2, columns, 2, 2).mean((1, 3))
         return cls(yuv[..., 0].round().astype("u1"), chroma.round().astype("u1"), Encoding())
 
-    def window(self, rect: Rect, step: int = 1) -> np.ndarray:
+    def samples(self, rect: Rect, step: int = 1) -> np.ndarray:
         (top, left, bottom, right), half = rect, 1 if step % 2 else step // 2
         luma = self.planes[0][top:bottom:step, left:right:step]
         chroma = self.planes[1][
@@ -103,10 +112,12 @@ class Yuv(Pixels):
         for axis in (0, 1) if step % 2 else ():
             lines = np.arange(rect[axis], rect[axis + 2], step) // 2
             chroma = chroma.take(lines - lines[0], axis)
-        yuv = np.ones((4, *luma.shape), np.float32)
-        yuv[0], yuv[1:3] = luma, np.moveaxis(chroma[: len(luma), : luma.shape[1]], 2, 0)
-        rgb = (self.encoding.to_rgb.T @ yuv.reshape(4, -1)).round().clip(0, 255).astype(np.uint8)
-        return np.moveaxis(rgb.reshape(3, *luma.shape), 0, 2)
+        return np.array([luma, *chroma[: len(luma), : luma.shape[1]].transpose(2, 0, 1)])
+
+    def converted(self, samples: np.ndarray) -> np.ndarray:
+        matrix, yuv = self.encoding.to_rgb, samples.reshape(3, -1).astype(np.float32)
+        rgb = np.einsum("kc,kn->cn", matrix[:3], yuv) + matrix[3:].T  # `@` wakes BLAS's threads
+        return rgb.round().clip(0, 255).astype(np.uint8).reshape(samples.shape)
 
     def on_host(self) -> Self:
         return type(self)(self.planes[0][_ALL], self.planes[1][_ALL], self.encoding)

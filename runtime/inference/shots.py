@@ -31,22 +31,22 @@ def sampling_step(size: tuple[int, int]) -> int:
     return max(1, min(x // (y * _SAMPLES) for x, y in zip(size, _THUMBNAIL_SHAPE, strict=False)))
 
 
-def thumbnail(rgb: np.ndarray) -> str | None:
-    """What `is_cut` compares, as text that a saved state can hold.
+def shrunk(samples: np.ndarray) -> np.ndarray:
+    """A picture [3, h, w] at a thumbnail's size."""
+    for axis, count in enumerate(_THUMBNAIL_SHAPE[:2], 1):
+        lines = (np.arange(count * _SAMPLES) + 0.5) * samples.shape[axis] / (count * _SAMPLES)
+        first, *others = (samples.take(x, axis) for x in lines.astype(int).reshape(count, -1).T)
+        samples = sum(others, first.astype(np.uint16))
+    return (samples // _SAMPLES**2).astype(np.uint8)
+
+
+def thumbnail(small: np.ndarray) -> str | None:
+    """What `is_cut` compares, from shrunk RGB, as text that a saved state can hold.
 
     A blank frame, as in a fade or a white flash, has none.
     """
-    height, width, _ = _THUMBNAIL_SHAPE
-    rows, columns = (
-        ((np.arange(count * _SAMPLES) + 0.5) * side / (count * _SAMPLES)).astype(int)
-        for count, side in zip((height, width), rgb.shape, strict=False)
-    )
-    samples = rgb.take(rows, 0).take(columns, 1).astype(np.uint16)
-    lines = sum(samples[n::_SAMPLES] for n in range(_SAMPLES))
-    small = sum(np.asarray(lines)[:, n::_SAMPLES] for n in range(_SAMPLES)) // _SAMPLES**2
-    small = np.asarray(small, np.uint8)
-    is_blank = small.sum(2).std() < 3 * _BLANK_BELOW
-    return None if is_blank else base64.b64encode(small.tobytes()).decode()
+    is_blank = small.sum(0).std() < 3 * _BLANK_BELOW
+    return None if is_blank else base64.b64encode(small.transpose(1, 2, 0).tobytes()).decode()
 
 
 def is_thumbnail(text: str) -> bool:

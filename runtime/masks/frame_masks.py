@@ -55,8 +55,10 @@ class Masks:
         return self.objects.get(object_id, ABSENT).opacity(self.size)
 
     def visible_area(self, object_id: int) -> int:
-        within = self.labels[self.objects[object_id].packed.rect.slices]
-        return int(np.count_nonzero(within == object_id))
+        own = self.objects[object_id].packed
+        if sum(own.rect.overlaps(x.packed.rect) for x in self.objects.values()) <= 1:
+            return own.area
+        return int(np.count_nonzero(self.labels[own.rect.slices] == object_id))
 
     def _hidden(self) -> list[int]:
         prompted = (x for x in self.prompted if self.objects[x].packed.area)

@@ -28,12 +28,15 @@ def _claim(own: ObjectMask, part: Rect) -> np.ndarray | float:
 def label_map(size: tuple[int, int], objects: Mapping[int, ObjectMask]) -> np.ndarray:
     """The id of the object in front at each pixel."""
     labels = np.zeros(size, label_type(objects))
+    painted: list[Rect] = []
     shown = (x for x, own in objects.items() if own.packed.area)
     for object_id in sorted(shown, key=lambda x: (-objects[x].packed.area, -x)):
         own = objects[object_id]
         rect, won = own.packed.rect, own.packed.inside()
         window = labels[rect.slices]
-        for other in ids_in(window * won) if window.any() else ():
+        is_alone = not any(map(rect.overlaps, painted))
+        painted.append(rect)
+        for other in () if is_alone else ids_in(window * won):
             larger = objects[other]
             is_inside = own.packed.shared_area(larger.packed) >= _MOSTLY_INSIDE * own.packed.area
             if not is_inside or (own.confidence < _STRAYED_BELOW and not own.is_prompted):
@@ -42,7 +45,7 @@ def label_map(size: tuple[int, int], objects: Mapping[int, ObjectMask]) -> np.nd
                 in_frame = part.moved(rect.top, rect.left)
                 is_weaker = _claim(own, in_frame) < _claim(larger, in_frame)
                 won[part.slices] &= ~(contested[part.slices] & is_weaker)
-        np.copyto(window, object_id, where=won)
+        window += (labels.dtype.type(object_id) - window) * won  # faster than choosing pixels
     return labels
 
 

@@ -11,6 +11,12 @@ from trt_vos.runtime.inference.grid import Rect
 Box = tuple[int, int, int, int]  # left, top, right, bottom; the last two are just outside
 
 
+def deflated(data: bytes) -> bytes:
+    """In zlib's format. Masks and logits are runs of one value, so it looks for nothing else."""
+    packer = zlib.compressobj(1, strategy=zlib.Z_RLE)
+    return packer.compress(data) + packer.flush()
+
+
 def box_of(mask: np.ndarray) -> Box | None:
     """The box round a mask's pixels, or None if it has none."""
     if not (rows := mask.any(1)).any():
@@ -34,7 +40,7 @@ class PackedMask:
         bits, area = np.packbits(inside).tobytes(), int(np.count_nonzero(inside))
         box = left + at_left, top + at_top, right + at_left, bottom + at_top
         checksum = hashlib.sha256(bits).hexdigest()[:16]
-        return cls(box if area else (0, 0, 0, 0), area, checksum, zlib.compress(bits, 1))
+        return cls(box if area else (0, 0, 0, 0), area, checksum, deflated(bits))
 
     @property
     def rect(self) -> Rect:

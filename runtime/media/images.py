@@ -2,16 +2,19 @@
 
 import io
 import re
+import struct
 import warnings
 import zlib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pi_heif
 from natsort import natsorted, ns
 from PIL import Image, ImageOps
+from PIL.PngImagePlugin import putchunk
 
 from trt_vos.errors import InputError
 from trt_vos.runtime.masks.labels import check_size, compact
@@ -25,6 +28,7 @@ FFMPEG_SUFFIXES |= {".jpf", ".jpx", ".pgx", ".fit", ".fts", ".sun", ".xbm", ".xp
 _HEIF_SUFFIXES = {".heic", ".heif", ".hif"}
 SUFFIXES = FIRST_SUFFIXES | FFMPEG_SUFFIXES | _HEIF_SUFFIXES | {".apng", ".jpe", ".mpo"}
 pi_heif.register_heif_opener()  # FFmpeg would give one tile of a phone's picture
+_INDEXED = 3  # PNG's number for that kind of colour
 _PNG_HEADER_BYTES = 33  # the signature and the IHDR chunk
 
 
@@ -102,12 +106,21 @@ def is_our_png(path: Path) -> bool:
     return start.startswith(b"\x89PNG") and rest[4:].startswith(b"IDAT\x78\x01")
 
 
-def label_image(labels: np.ndarray) -> Image.Image:
-    """Indexed, or 16-bit grey if an id is above 255."""
-    image = Image.fromarray(compact(labels))
-    if image.mode == "L":
-        image.putpalette(PALETTE.tobytes())
-    return image
+def labels_as_png(labels: np.ndarray) -> bytes:
+    """Indexed, or 16-bit grey if an id is above 255.
+
+    Pillow takes 3.6 ms for an indexed frame of 1080p, and zlib-ng by itself a ninth of that.
+    """
+    if (labels := compact(labels)).dtype != np.uint8:
+        return as_png(Image.fromarray(labels))
+    lines = np.zeros((len(labels), 1 + labels.shape[1]), np.uint8)  # each begins with "no filter"
+    lines[:, 1:], file = labels, io.BytesIO()
+    file.write(b"\x89PNG\r\n\x1a\n")
+    putchunk(file, b"IHDR", struct.pack(">2I5B", *labels.shape[::-1], 8, _INDEXED, 0, 0, 0))
+    putchunk(file, b"PLTE", PALETTE.tobytes())
+    putchunk(file, b"IDAT", bytes(imagecodecs.zlibng_encode(lines, level=2)))
+    putchunk(file, b"IEND")
+    return file.getvalue()
 
 
 def read_labels(path: Path, size: tuple[int, ...]) -> np.ndarray:
@@ -120,4 +133,4 @@ def read_labels(path: Path, size: tuple[int, ...]) -> np.ndarray:
 
 def write_labels(path: Path, labels: np.ndarray) -> None:
     with atomic_write(path) as draft:
-        draft.write_bytes(as_png(label_image(labels)))
+        draft.write_bytes(labels_as_png(labels))

@@ -20,7 +20,7 @@ from trt_vos.runtime.inference.grid import Rect
 from trt_vos.runtime.masks.frame_masks import Boxes
 from trt_vos.runtime.masks.logits import Logits
 from trt_vos.runtime.masks.object_mask import ObjectMask
-from trt_vos.runtime.masks.packed import PackedMask
+from trt_vos.runtime.masks.packed import PackedMask, deflated
 from trt_vos.runtime.propagation.plan import Hashes, Plan
 from trt_vos.runtime.propagation.ranges import (
     Ranges,
@@ -73,7 +73,7 @@ def _encoded(own: ObjectMask) -> tuple[str, bytes, bytes | None]:
     grid = logits and (logits.levels.shape, logits.rect, logits.align_corners)
     kinds = own.is_prompted, own.is_unrecognised, own.is_unsure
     facts = packed.box, packed.area, packed.checksum, confidence, grid, kinds
-    levels = zlib.compress(logits.levels.tobytes(), 1) if logits else None
+    levels = deflated(logits.levels.tobytes()) if logits else None
     return json.dumps(facts), packed.packed, levels
 
 
@@ -97,6 +97,7 @@ class MaskStore:
     def __init__(self, path: Path, *, is_temporary: bool = False) -> None:
         self.path, self._lock, self._commits = path, threading.RLock(), is_temporary
         self._coverage: dict[int, dict[str, Coverage]] = defaultdict(dict)  # by id and hash
+        self._latest: tuple[int, Mapping[int, StoredMask]] = -1, {}  # what was last stored anew
         self.revision = 0  # rises when `unrecognised` changes, which a plan depends on
         with self._using():
             self._database = database = sqlite3.connect(path, check_same_thread=False)
@@ -177,7 +178,10 @@ class MaskStore:
             new = {x: own for x, own in masks.items() if not self.has(index, {x: own.hash})}
             for x, own in new.items():
                 query = "SELECT rowid, hash FROM masks WHERE frame=? AND object=? ORDER BY rowid"
-                for row, hashed in self._run(query, index, x)[: 1 - _VERSIONS]:
+                may_be_full = len(self._coverage[x]) >= _VERSIONS
+                for row, hashed in (
+                    self._run(query, index, x)[: 1 - _VERSIONS] if may_be_full else ()
+                ):
                     self._run("DELETE FROM masks WHERE rowid=?", row)
                     self.revision += holds(self._ranges(x, hashed).unrecognised, index)
                     for ranges in vars(self._ranges(x, hashed)).values():
@@ -191,10 +195,14 @@ class MaskStore:
                 self._cover(index if since is None else since, index, *facts)
                 self.revision += mask.is_unrecognised
             self._commit()
+            self._latest = index, new
             return bool(new)
 
     def get(self, index: int, hashes: Hashes | None = None) -> dict[int, ObjectMask]:
         """A frame's masks that have these hashes, or with none each object's latest mask."""
+        frame, latest = self._latest
+        if frame == index and hashes == {x: own.hash for x, own in latest.items()}:
+            return {x: own.mask for x, own in latest.items()}
         query = "SELECT object, hash, facts, bits, logits FROM masks WHERE frame=? ORDER BY rowid"
         rows = {
             x[0]: x[2:]
@@ -220,6 +228,7 @@ class MaskStore:
 
     def forget_outside(self, frames: range) -> None:
         """Free the room of all other frames' masks. They still count as tracked."""
+        self._latest = self._latest if self._latest[0] in frames else (-1, {})
         for table in ("masks", "boxes", "delivered"):
             self._run(f"DELETE FROM {table} WHERE frame<? OR frame>=?", frames.start, frames.stop)
         self._commit()

@@ -17,6 +17,8 @@ from trt_vos.runtime.backends.gpu import GpuDevice
 from trt_vos.runtime.inference.grid import Rect
 
 _OK, _SMALL = real.CUresult.CUDA_SUCCESS, 4096
+_copy = ctypes.PYFUNCTYPE(None, *[ctypes.c_size_t] * 3)(("memmove", ctypes.CDLL(None)))
+_NAMING_BYTES = 64  # at the start of features; they hold the rectangles of up to four crops
 # Each stage's share of a frame. SAM 2's are for one object.
 _SHARES = {
     "sam2": {"crop": 0.02, "encode": 0.45, "propagate": 0.42, "memorize": 0.07, "paste": 0.04},
@@ -28,6 +30,7 @@ class TimedDriver:
     def __init__(self):
         self.calls, self.busy_seconds, self._free_at = Counter(), 0.0, 0.0
         self.answers = {}  # what a download from each large buffer gives
+        self.features = set()  # the addresses of the only buffers that are really copied
         self._blocks, self._graphs, self._capture, self._numbers = {}, {}, None, count(3)
         self._filled, self._noise = set(), np.random.default_rng(0).normal(size=1 << 20)
 
@@ -53,7 +56,8 @@ class TimedDriver:
         self.busy_seconds += seconds
 
     def _cuStreamSynchronize(self, stream):
-        time.sleep(max(0, self._free_at - time.perf_counter()))
+        if (seconds := self._free_at - time.perf_counter()) > 0:
+            time.sleep(seconds)
 
     def _cuMemAlloc(self, size, *flags):
         block = np.zeros(size, np.uint8)
@@ -64,15 +68,19 @@ class TimedDriver:
 
     def _cuMemcpyHtoDAsync(self, target, source, size, stream):
         if size <= _SMALL:
-            self.enqueue(ctypes.memmove, target, source, size)
+            self.enqueue(_copy, target, source, size)
 
     def _cuMemcpyDtoHAsync(self, target, source, size, stream):
         if size <= _SMALL:
-            self.enqueue(ctypes.memmove, target, source, size)
+            self.enqueue(_copy, target, source, size)
         elif target in self._blocks and target not in self._filled:  # it gets the same every time
             self._filled.add(target)
             logits = self._noise[: size // 4].astype(np.float32)
             self._blocks[target][:] = self.answers.get(source, logits).ravel().view(np.uint8)
+
+    def _cuMemcpyDtoDAsync(self, target, source, size, stream):
+        if target in self.features or source in self.features:
+            self.enqueue(_copy, target, source, _NAMING_BYTES)
 
     def _cuStreamBeginCapture(self, stream, mode):
         self._capture = []
@@ -121,7 +129,10 @@ class TimedGpu:
     def bind(self, device, stage, buffers):
         role = stage.name.rpartition("-")[0].removesuffix("_yuv")
         arrays = {x: self._array(y) for x, y in buffers.items() if y.nbytes <= _SMALL}
-        width = buffers["scores"].shape[0] if "row_areas" in buffers else 1
+        width = buffers["coarse"].shape[0] if "coarse" in buffers else 1
+        if "coarse" in buffers:
+            self.driver.features.add(buffers["coarse"].address)
+            named = self._array(buffers["coarse"]).view(np.int32)[: 4 * width].reshape(-1, 4)
         if "labels" in stage.outputs:
             self.driver.answers[buffers["labels"].address] = self._labels
         for name in arrays.keys() & {"scores", "confidence"}:
@@ -130,11 +141,13 @@ class TimedGpu:
         def run():
             if "rect" in arrays:
                 self._rects = [*self._rects[-3:], Rect(*arrays["rect"].tolist())]
+            if "coarse" in stage.outputs:
+                named[:] = self._rects[-width:]
             if "row_areas" in arrays:
                 rows, columns = (
                     arrays[x].reshape(width, -1) for x in ("row_areas", "column_areas")
                 )
-                for number, rect in enumerate(self._rects[-width:]):
+                for number, rect in enumerate(map(tuple, named.tolist())):
                     rows[number], columns[number] = self._areas(rect, rows.shape[1])
             self.driver.work_for(self._seconds.get(role, 0))
 

@@ -8,8 +8,6 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
-import numpy as np
-
 from trt_vos import __version__
 from trt_vos.errors import Stopped
 from trt_vos.results.folder import STORE, ResultFolder
@@ -28,6 +26,7 @@ from trt_vos.results.writer import ResultWriter
 from trt_vos.runtime.engine import Engine
 from trt_vos.runtime.inference.shots import CutFinder
 from trt_vos.runtime.loop import Loop, PromptsChanged, Storage
+from trt_vos.runtime.masks.frame_masks import Masks
 from trt_vos.runtime.media.sources.contract import Frame, Source
 from trt_vos.runtime.media.sources.frame_folder import FrameFolder
 from trt_vos.runtime.media.writers.layout import FOUND, PREVIEW, Layout
@@ -92,7 +91,7 @@ class OpenResult:
             self.session.propagator.frames.length = earlier.progress.length
             source.problem = earlier.problem
         # Of the latest `writing`:
-        self._latest: tuple[int, np.ndarray] | None = None  # a frame and its labels
+        self._latest: tuple[int, Masks] | None = None  # a frame and its masks
         self._frames_written = self._frames_tracked = 0
         self._began, self._seconds_before = time.perf_counter(), self.session.stage_seconds
 
@@ -238,7 +237,7 @@ class OpenResult:
             return
         if self.session.is_tracked(plan, index) and not self._files.is_current(index, hashes):
             masks = self.session.masks(plan, index)
-            self._latest = index, masks.labels
+            self._latest = index, masks
             self._frame_warnings.pop(index, None)
             for warning in (f"frame {frame.name}: {x}" for x in masks.warnings):
                 self._frame_warnings.setdefault(index, []).append(warning)
@@ -301,19 +300,17 @@ class OpenResult:
         session, cuts, finder, stop = self.session, list[int](), CutFinder(), None
         is_first = not any((self.folder.path / x).exists() for x in self._files.layout.single_files)
 
-        def find_cut(frame: Frame, _: np.ndarray) -> None:
-            cuts.extend([frame.index] * finder.starts_shot(frame.pixels.thumbnail))
-
         def info(object_id: int) -> ObjectInfo:
             return self.history.prompts.info(object_id)
 
-        with self._files.sequence(info, session.engine.gpu, find_cut) as append:
+        with self._files.sequence(info, session.engine.gpu) as append:
             try:
                 tracked = self._frames_tracked
                 for plan, frame in session.walk(session.plan_of().frames):
                     self._write_frame(plan, frame)
-                    index, labels = self._latest or (None, None)
-                    append(frame, labels if index == frame.index else None)
+                    index, masks = self._latest or (None, None)
+                    append(frame, masks if index == frame.index else None)
+                    cuts += [frame.index] * finder.starts_shot(frame.pixels.thumbnail)
                     if self.source.is_live:
                         session.store.forget_outside(range(frame.index, NO_END))
                     if tracked == self._frames_tracked:

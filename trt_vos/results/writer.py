@@ -13,7 +13,7 @@ from trt_vos.results.metadata import FrameMetadata
 from trt_vos.results.reader import ResultReader
 from trt_vos.runtime.masks.frame_masks import Masks
 from trt_vos.runtime.masks.labels import ids_in
-from trt_vos.runtime.media.images import as_png, label_image
+from trt_vos.runtime.media.images import as_png, labels_as_png
 from trt_vos.runtime.media.sources.contract import Frame, Source
 from trt_vos.runtime.media.threads import Lane
 from trt_vos.runtime.media.writers.coco import coco_writer
@@ -101,7 +101,7 @@ class ResultWriter:
             self._files.discard(file)
         if earlier != hashes or not self._reader.has(frame.index):
             self._reader.metadata.append(frame.index, FrameMetadata.of(masks))
-            self._files.write(f"{MASKS}/{frame.name}.png", as_png(label_image(masks.labels)))
+            self._files.write(f"{MASKS}/{frame.name}.png", labels_as_png(masks.labels))
         self._store.deliver(frame.index, hashes)
         self._queued.popleft()
 
@@ -134,20 +134,23 @@ class ResultWriter:
 
     @contextmanager
     def sequence(
-        self, info: Callable[[int], ObjectInfo], gpu: int | None, *others: Writer
-    ) -> Iterator[Callable[[Frame, np.ndarray | None], None]]:
-        """Yield a function that adds the next frame to the overlay, coco.json and the `others`.
+        self, info: Callable[[int], ObjectInfo], gpu: int | None
+    ) -> Iterator[Callable[[Frame, Masks | None], None]]:
+        """Yield a function that adds the next frame to the overlay and coco.json.
 
-        With None for its labels, those are read from the frame's file. A `gpu` may encode.
+        With None for its masks, those are read from the frame's file. A `gpu` may encode.
         """
 
-        def append(frame: Frame, labels: np.ndarray | None) -> None:
-            labels = self._reader.frame(frame.index).labels if labels is None else labels
+        def append(frame: Frame, masks: Masks | None) -> None:
+            labels = (masks or self._reader.frame(frame.index)).labels
             for write in writers:
                 write(frame, labels)
 
+        if not self.layout.single_files:
+            yield lambda frame, masks: None
+            return
         with ExitStack() as stack:
-            writers, own = list(others), stack.enter_context
+            writers, own = list[Writer](), stack.enter_context
             if self.layout.outputs.overlay:
                 draft = own(self._files.writing(OVERLAY))
                 overlay = overlay_writer(draft, self._source, gpu, lambda x: info(x).class_name)
@@ -157,5 +160,5 @@ class ResultWriter:
             lane = own(Lane())
             # A frame passes the first lane, so that its files are there when the second reads them.
             stack.callback(self._lane.drain)
-            yield lambda frame, labels: self._lane.submit(lane.submit, append, frame, labels)
+            yield lambda frame, masks: self._lane.submit(lane.submit, append, frame, masks)
             self.flush()

@@ -22,7 +22,7 @@ _BT709 = _LIMITED_RANGE = 1
 def _configure(encoder: av.VideoCodecContext, source: Source) -> None:
     encoder.height, encoder.width = (side + side % 2 for side in source.size)
     encoder.pix_fmt, encoder.time_base, encoder.framerate = "nv12", _TICK, source.rate
-    encoder.sample_aspect_ratio = source.pixel_aspect
+    encoder.sample_aspect_ratio, encoder.thread_type = source.pixel_aspect, "AUTO"
     encoder.colorspace = encoder.color_primaries = encoder.color_trc = _BT709
     encoder.color_range = _LIMITED_RANGE
 

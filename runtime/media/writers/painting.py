@@ -94,12 +94,15 @@ def _centres(labels: np.ndarray) -> Iterator[tuple[int, int, int, int]]:
 def _tint(chroma: np.ndarray, small: np.ndarray) -> None:
     pairs = chroma.view(np.uint16)[..., 0]
     tint = _HALF_CHROMA.take(small.astype(np.uint8, copy=False))  # hues repeat after 256 ids
-    np.copyto(pairs, (pairs >> 1 & 0x7F7F) + tint, where=small > 0)
+    # Arithmetic on all pixels is several times faster than choosing some.
+    pairs += ((pairs >> 1 & 0x7F7F) + tint - pairs) * (small > 0)
 
 
 def _outline(luma: np.ndarray, labels: np.ndarray) -> None:
-    np.copyto(luma[1:], _WHITE, where=labels[1:] != labels[:-1])
-    np.copyto(luma[:, 1:], _WHITE, where=labels[:, 1:] != labels[:, :-1])
+    is_edge = np.zeros(labels.shape, bool)
+    np.not_equal(labels[1:], labels[:-1], out=is_edge[1:])
+    is_edge[:, 1:] |= labels[:, 1:] != labels[:, :-1]
+    np.maximum(luma, is_edge.view(np.uint8) * np.uint8(_WHITE), out=luma)
 
 
 class Painter:

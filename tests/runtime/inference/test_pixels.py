@@ -15,13 +15,18 @@ from trt_vos.runtime.masks.packed import PackedMask
 from trt_vos.runtime.media.sources.opening import open_source
 
 
+def window(pixels, rect=None, step=1):
+    rgb = pixels.converted(pixels.samples(rect or Rect.whole(pixels.size), step))
+    return rgb.transpose(1, 2, 0)
+
+
 @pytest.mark.parametrize("is_full_range", [False, True])
 @pytest.mark.parametrize("matrix", LUMA_SHARES)
 def test_each_matrix_gives_ffmpegs_colours(matrix, is_full_range):
     for y, u, v in np.random.default_rng(matrix).integers(40, 216, (8, 3), np.uint8):
         chroma = np.tile([u, v], (8, 8, 1))
         flat = Yuv(np.full((16, 16), y), chroma, Encoding(matrix, is_full_range))
-        assert np.abs(flat.window(Rect.whole(flat.size)) - flat.rgb.astype(int)).max() <= 1
+        assert np.abs(window(flat) - flat.rgb.astype(int)).max() <= 1
 
 
 @given(st.integers(0, 2**32), st.integers(1, 7))
@@ -41,7 +46,7 @@ def test_a_window_is_the_same_part_of_the_picture_on_the_host_and_on_a_gpu(seed,
             planes.append(DevicePlane(None, 0, address, 64, plane.shape))
         for own in ((luma, chroma), planes):
             np.testing.assert_allclose(
-                Yuv(*own, Encoding()).window(rect, step), expected, atol=0.51
+                window(Yuv(*own, Encoding()), rect, step), expected, atol=0.51
             )
 
 
@@ -58,7 +63,7 @@ def test_usual_video_stays_in_yuv_and_any_keeps_its_colours(pixels, size, form, 
         ]
     for frame in (*source.frames(), *source.backward(0, 2), source.frame_at(1)):
         assert type(frame.pixels) is form
-        for rgb in (frame.rgb, frame.pixels.window(Rect.whole(source.size))):
+        for rgb in (frame.rgb, window(frame.pixels)):
             assert np.abs(videos.quarters(rgb) - expected[frame.index]).max() <= 3
 
 
