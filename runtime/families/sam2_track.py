@@ -112,7 +112,7 @@ class Track:
 
     def next_box(self) -> LastBox | None:
         """What `last_box` becomes if the latest look is believed."""
-        return self.last_box and self.seen and self.last_box.followed_by(self.seen)
+        return self.last_box.followed_by(self.seen) if self.last_box and self.seen else None
 
     def store(self, frame: int, shows: bool, *, is_new_shot: bool) -> None:
         """Remember the latest look, in which the object `shows` or not."""

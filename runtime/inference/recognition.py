@@ -10,7 +10,7 @@ from dataclasses import replace
 from trt_vos.errors import Damaged
 from trt_vos.runtime.families.contract import Prediction
 from trt_vos.runtime.inference.appearance import Appearance, Colours, colours_of
-from trt_vos.runtime.inference.encoder import CurrentFrame
+from trt_vos.runtime.inference.current_frame import CurrentFrame
 from trt_vos.runtime.inference.shots import is_cut, is_thumbnail
 from trt_vos.runtime.inference.state import Known
 from trt_vos.runtime.masks.frame_masks import Masks

@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import cast
 
 import imagecodecs
 import numpy as np
@@ -118,7 +119,7 @@ def labels_as_png(labels: np.ndarray) -> bytes:
     file.write(b"\x89PNG\r\n\x1a\n")
     putchunk(file, b"IHDR", struct.pack(">2I5B", *labels.shape[::-1], 8, _INDEXED, 0, 0, 0))
     putchunk(file, b"PLTE", PALETTE.tobytes())
-    putchunk(file, b"IDAT", bytes(imagecodecs.zlibng_encode(lines, level=2)))
+    putchunk(file, b"IDAT", bytes(imagecodecs.zlibng_encode(cast(bytes, lines), level=2)))
     putchunk(file, b"IEND")
     return file.getvalue()
 

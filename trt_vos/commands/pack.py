@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from trt_vos.commands.printing import print_json
+from trt_vos.engines.manifest import Runner
 from trt_vos.errors import InputError
 from trt_vos.jobs.packing import pack
 from trt_vos.runtime.backends.choice import BACKENDS
@@ -22,7 +23,7 @@ def run(options: argparse.Namespace) -> int:
     backend, device = options.backend, options.device
     if (backend, device) in (("tensorrt", "cpu"), ("openvino", "cuda")):
         raise InputError(f"{backend} does not run on {device}; leave --device out")
-    runner = "cuda" if (backend, device) == ("onnxruntime", "cuda") else backend
+    runner: Runner = "cuda" if (backend, device) == ("onnxruntime", "cuda") else backend
     size = pack(options.folder, runner, options.out)
     where = "a GPU" if runner in ("tensorrt", "cuda") else "the CPU"
     if options.json:

@@ -76,7 +76,7 @@ def _check_uses_gpu(options: argparse.Namespace, engine: Engine) -> None:
 def run(options: argparse.Namespace) -> int:
     cameras = dict(options.camera)
     shared.check_detection(options)
-    check_size(*options.max_frame, "--max-frame")
+    check_size(options.max_frame[0], options.max_frame[1], "--max-frame")
     if len(cameras) < len(options.camera):
         raise InputError("two cameras have the same name")
     if cameras and options.detect is None:

@@ -88,7 +88,8 @@ def _centres(labels: np.ndarray) -> Iterator[tuple[int, int, int, int]]:
         runs = np.flatnonzero(owners == object_id)
         covered = lengths[runs].cumsum()
         run = runs[covered.searchsorted(covered[-1] / 2)]
-        yield int(covered[-1]), object_id, *divmod(int(starts[run] + lengths[run] // 2), width)
+        y, x = divmod(int(starts[run] + lengths[run] // 2), width)
+        yield int(covered[-1]), object_id, y, x
 
 
 def _tint(chroma: np.ndarray, small: np.ndarray) -> None:
