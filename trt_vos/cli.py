@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from pathlib import Path
 from typing import NoReturn
 
 from trt_vos import __version__
@@ -39,6 +40,15 @@ _INTERRUPTED = 130
 _MAX_ARGUMENTS = 33_000
 
 
+def _path(text: str) -> Path:
+    """`Path` would drop one of a URL's slashes, and messages would then show its password."""
+    if "://" in text:
+        raise argparse.ArgumentTypeError(
+            "it takes a path, not a URL; for a live stream, use `trt-vos serve` or `trt-vos infer`"
+        )
+    return Path(text)
+
+
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}; see `{self.prog} --help`")
@@ -63,6 +73,7 @@ def _parse(arguments: Sequence[str], chosen: str | None) -> argparse.Namespace:
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if name == chosen:
             module = import_module(f"trt_vos.commands.{name}")
+            command.register("type", Path, _path)
             module.add_arguments(command)
             command.add_argument("--json", action="store_true", help="print the result as JSON")
             command.add_argument("--debug", action="store_true", help="show tracebacks and logs")

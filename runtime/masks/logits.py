@@ -54,8 +54,7 @@ class Logits:
 
     @classmethod
     def of(cls, values: np.ndarray, rect: Rect, align_corners: bool) -> "Logits":
-        levels = values - _LOWEST
-        levels /= _STEP
+        levels = (values - _LOWEST) / _STEP
         levels = levels.round(out=levels).clip(0, 255, out=levels).astype(np.uint8)
         return cls(levels, rect, align_corners)
 

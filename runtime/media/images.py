@@ -30,6 +30,7 @@ _HEIF_SUFFIXES = {".heic", ".heif", ".hif"}
 SUFFIXES = FIRST_SUFFIXES | FFMPEG_SUFFIXES | _HEIF_SUFFIXES | {".apng", ".jpe", ".mpo"}
 pi_heif.register_heif_opener()  # FFmpeg would give one tile of a phone's picture
 _INDEXED = 3  # PNG's number for that kind of colour
+_FASTEST = b"\x78\x01"  # the header of zlib's fastest mode, by which we know our own files
 _PNG_HEADER_BYTES = 33  # the signature and the IHDR chunk
 
 
@@ -104,7 +105,7 @@ def is_our_png(path: Path) -> bool:
     rest = start[_PNG_HEADER_BYTES:]
     if rest[4:].startswith(b"PLTE" + PALETTE.tobytes()):
         rest = rest[PALETTE.nbytes + 12 :]
-    return start.startswith(b"\x89PNG") and rest[4:].startswith(b"IDAT\x78\x01")
+    return start.startswith(b"\x89PNG") and rest[4:].startswith(b"IDAT" + _FASTEST)
 
 
 def labels_as_png(labels: np.ndarray) -> bytes:
@@ -119,7 +120,8 @@ def labels_as_png(labels: np.ndarray) -> bytes:
     file.write(b"\x89PNG\r\n\x1a\n")
     putchunk(file, b"IHDR", struct.pack(">2I5B", *labels.shape[::-1], 8, _INDEXED, 0, 0, 0))
     putchunk(file, b"PLTE", PALETTE.tobytes())
-    putchunk(file, b"IDAT", bytes(imagecodecs.zlibng_encode(cast(bytes, lines), level=2)))
+    packed = imagecodecs.zlibng_encode(cast(bytes, lines), level=2)
+    putchunk(file, b"IDAT", _FASTEST + packed[2:])  # the mode in the header is only a remark
     putchunk(file, b"IEND")
     return file.getvalue()
 

@@ -159,8 +159,8 @@ def test_with_either_family_a_found_object_is_tracked_back(either_family, detect
     ada, ben = ((40, 32, 68, 60), 0.95), ((92, 8, 116, 32), 0.95)
     detector += [[ada], [ben]]
 
-    def boxed(core, rgb, key, box):
-        return (rgb == (RED if box == ada[0] else GREEN)).all(2)
+    def boxed(core, pixels, key, box):
+        return (pixels.rgb == (RED if box == ada[0] else GREEN)).all(2)
 
     monkeypatch.setattr(Core, "boxed", boxed)
     monkeypatch.setattr(

@@ -3,17 +3,18 @@
 import logging
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import numpy as np
 from PIL import Image
 
+from trt_vos.errors import InputError
 from trt_vos.ownership import OwnedFiles
 from trt_vos.results.metadata import FrameMetadata
 from trt_vos.results.reader import ResultReader
 from trt_vos.runtime.masks.frame_masks import Masks
 from trt_vos.runtime.masks.labels import ids_in
-from trt_vos.runtime.media.images import as_png, labels_as_png
+from trt_vos.runtime.media.images import as_png, labels_as_png, read_labels
 from trt_vos.runtime.media.sources.contract import Frame, Source
 from trt_vos.runtime.media.threads import Lane
 from trt_vos.runtime.media.writers.coco import coco_writer
@@ -83,6 +84,13 @@ class ResultWriter:
             _log.warning("object %d gets hard edges where its mask was read from a file", object_id)
         return masks.soft_mask(object_id)
 
+    def _shows(self, file: str, labels: np.ndarray) -> bool:
+        """Whether a file has these labels already, though it may be compressed in another way."""
+        if (path := self._files.folder / file).exists():
+            with suppress(InputError):
+                return np.array_equal(read_labels(path, labels.shape), labels)
+        return False
+
     def _write(self, frame: Frame, masks: Masks, hashes: Hashes) -> None:
         """Write the files that are missing, and those of the objects whose masks have changed."""
         earlier, ids = self._store.delivered(frame.index), self._ids(hashes)
@@ -101,7 +109,9 @@ class ResultWriter:
             self._files.discard(file)
         if earlier != hashes or not self._reader.has(frame.index):
             self._reader.metadata.append(frame.index, FrameMetadata.of(masks))
-            self._files.write(f"{MASKS}/{frame.name}.png", labels_as_png(masks.labels))
+            file = f"{MASKS}/{frame.name}.png"
+            if not (is_new and self._shows(file, masks.labels)):
+                self._files.write(file, labels_as_png(masks.labels))
         self._store.deliver(frame.index, hashes)
         self._queued.popleft()
 
