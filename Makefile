@@ -79,7 +79,8 @@ lint: .venv/.tests node_modules/.installed mirror
 
 bench: .venv/.tools
 	$(BIN)/python benchmarks/models.py
-	PYTHONPATH=tests $(BIN)/python benchmarks/pipeline.py build/bench/sam2.1-tiny-1024x1024-crops
+	$(TRT_VOS) build --no-detector --out build/bench/default
+	PYTHONPATH=tests $(BIN)/python benchmarks/pipeline.py build/bench/default
 	$(BIN)/python benchmarks/local_attention.py
 
 node_modules/.installed: package-lock.json

@@ -70,7 +70,8 @@ def _cropped_on_cpu(
         exclude_outside=1,
     )
     image = ops.Transpose(resized, perm=[0, 2, 3, 1])
-    image = image if colours is None else converted(ops, ops.Reshape(image, [-1, 3]), colours)
+    if colours is not None:
+        image = converted(ops, ops.Reshape(image, [-1, 3]), colours, is_on_cpu=True)
     # ONNX Runtime broadcasts three numbers slowly, so they are repeated along a longer line.
     pixels = TOKEN_SIDE**2
     return _normalised(ops, ops.Reshape(image, [-1, 3 * pixels]), pixels)

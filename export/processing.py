@@ -78,10 +78,14 @@ def _chroma_taps(ops: Ops, taps: Taps, count: ir.Value) -> Taps:
     return ops.Cast(ops.Concat(near, far, axis=1), to=_INT32), weights
 
 
-def converted(ops: Ops, yuv: ir.Value, colours: ir.Value) -> ir.Value:
+def converted(ops: Ops, yuv: ir.Value, colours: ir.Value, is_on_cpu: bool = False) -> ir.Value:
     """The RGB of pixels [..., 3] of YUV."""
-    rgb = ops.Add(ops.MatMul(yuv, ops.Slice(colours, [0], [3], [0])), ops.Gather(colours, 3))
-    return ops.Clip(rgb, 0.0, 255.0)
+    matrix = ops.Slice(colours, [0], [3], [0])
+    if is_on_cpu:
+        product = ops.MatMul(yuv, matrix)
+    else:  # TensorRT-RTX has no MatMul in fp32 on Turing
+        product = ops.ReduceSum(ops.Mul(ops.Unsqueeze(yuv, [-1]), matrix), [-2], keepdims=0)
+    return ops.Clip(ops.Add(product, ops.Gather(colours, 3)), 0.0, 255.0)
 
 
 def resampled(
