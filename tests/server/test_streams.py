@@ -242,7 +242,7 @@ def test_eight_streams_of_one_object_share_the_encoders_calls(colours, monkeypat
     )
     # However slowly this machine runs the clients, a group waits until it is full.
     monkeypatch.setattr(
-        Batcher, "_is_worth_waiting", lambda self: vars(self).update(_seconds=PATIENCE) or True
+        Batcher, "_is_worth_waiting", lambda self, _: vars(self).update(_seconds=PATIENCE) or True
     )
 
     def stream(address):

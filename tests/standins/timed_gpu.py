@@ -107,7 +107,7 @@ class TimedGpu:
         self._boxes = [Rect.around(labels == x) for x in range(1, labels.max() + 1)]
         objects = len(self._boxes) if manifest.family == "sam2" else 1
         self._seconds = {x: y * seconds / objects for x, y in _SHARES[manifest.family].items()}
-        self._rects, self._lines = [], {}
+        self._rects, self._lines = [Rect(0, 0, *labels.shape)] * 4, {}  # of the latest crops
         cuda.driver = lambda: self.driver
 
     def open(self):
@@ -134,7 +134,8 @@ class TimedGpu:
             self.driver.features.add(buffers["coarse"].address)
             named = self._array(buffers["coarse"]).view(np.int32)[: 4 * width].reshape(-1, 4)
         if "labels" in stage.outputs:
-            self.driver.answers[buffers["labels"].address] = self._labels
+            own = buffers["labels"]  # the server checks its health on a frame of another size
+            self.driver.answers[own.address] = np.resize(self._labels, own.shape)
         for name in arrays.keys() & {"scores", "confidence"}:
             arrays[name][:] = 0.95
 

@@ -128,7 +128,7 @@ class Client:
 
 @contextmanager
 def client_of(url, greeting="ready"):
-    with connect(url, proxy=None, max_size=None) as connection:
+    with connect(url, proxy=None, max_size=None, compression=None) as connection:
         client = Client(connection)
         assert client.receive()["type"] == greeting
         yield client
