@@ -40,7 +40,6 @@ class Storage:
     masks: MaskStore | None = None  # None for a temporary store
     snapshots: Snapshots | None = None  # None to save none
     salt: Callable[[], str] = str  # names the engine and the clip in each prompt hash
-    search: SearchOptions | None = None
 
 
 class Loop:
@@ -53,7 +52,7 @@ class Loop:
         self, engine: Engine, source: Source, storage: Storage, owned: ExitStack | None = None
     ) -> None:
         self.engine, self.source, self._storage = engine, source, storage
-        self.history, self.search = storage.history, storage.search
+        self.history = storage.history
         detector = engine.manifest.detector
         self.known_classes = detector.classes if self.search and detector else ()
         with owned or ExitStack() as stack:
@@ -69,6 +68,10 @@ class Loop:
         self._refiller: Propagator | None = None
         self._planned: tuple[PromptSet, object, Plan] | None = None
         self._previews: dict[tuple[int, str], Mapping[int, ObjectMask]] = {}  # by frame and hash
+
+    @property
+    def search(self) -> SearchOptions | None:
+        return self.history.search_options
 
     def __enter__(self) -> Self:
         return self
@@ -178,7 +181,8 @@ class Loop:
     def _search(self, index: int) -> None:
         frame = self._frames.get(index, FORWARD, self.plan_of().frames)
         masks = self._planning(index, lambda plan: self._preview(plan, frame))
-        searching.search(self, frame, masks)
+        if not searching.search(self, frame, masks):
+            raise PromptsChanged
         if not self._outdated(self.plan_of(), index, FORWARD):  # the search was all its work
             self.propagator.on_frame(frame, True)
 

@@ -62,14 +62,21 @@ def _entry(loop: "Loop", found: PromptSet, index: int, object_id: int, lowest: i
     return own.last
 
 
-def search(loop: "Loop", frame: Frame, masks: Masks) -> None:
-    """Search the next frame, whose `masks` these are, and add to the prompts what comes of it."""
-    history, options, index = loop.history, loop.search, frame.index
-    assert options is not None
-    prompts, named = history.prompts, (index, frame.pixels, picture_key(frame))
-    is_last = _ends_shot(loop, frame)
+def search(loop: "Loop", frame: Frame, masks: Masks) -> bool:
+    """Search the next frame, whose `masks` these are, and add to the prompts what comes of it.
+
+    It returns False and adds nothing if an edit has changed the objects or the search meanwhile.
+    """
+    history, index = loop.history, frame.index
+    with history.lock:
+        prompts, options, state = history.prompts, history.search_options, history.search
+    if options is None:
+        return False
+    named, is_last = (index, frame.pixels, picture_key(frame)), _ends_shot(loop, frame)
+    known = loop.engine.manifest.detector.classes if loop.engine.manifest.detector else ()
+    earlier = {x: y for x, y in masks.classes.items() if prompts.is_found(x) and y in known}
     findings = Findings(
-        loop.core, options, history.search, named, masks, prompts.first_frames, is_last=is_last
+        loop.core, options, state, named, masks, prompts.first_frames, earlier, is_last=is_last
     )
     found = PromptSet().changed({(index, x): own for x, own in findings.annotations.items()})
     lowest = max(prompts.start, reach(options, findings.state, index))
@@ -86,6 +93,9 @@ def search(loop: "Loop", frame: Frame, masks: Masks) -> None:
     if findings.state.looked == index:
         loop.store.put_boxes(index, findings.boxes)
     with history.lock:
+        if history.search is not state or history.prompts.ids != prompts.ids:
+            return False
         if found.annotations:
             history.add_found(found)
         history.search = findings.state
+    return True

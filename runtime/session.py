@@ -57,10 +57,10 @@ class Session(Loop):
             )
             if source.is_live:
                 raise InputError("a session needs a clip that it can read again; use track()")
-            history = History(PromptSet(forward_only=forward_only))
+            history = History(PromptSet(forward_only=forward_only), search)
             folder = own(scratch_folder())
             store = own(closing(MaskStore(folder / "masks.sqlite", is_temporary=True)))
-            storage = Storage(history, store, Snapshots(folder), search=search)
+            storage = Storage(history, store, Snapshots(folder))
             super().__init__(loaded, source, storage, owned.pop_all())
 
     def _index(self, frame: int | str) -> int:

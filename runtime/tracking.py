@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 def _results(
     engine: Engine, source: Source, prompts: PromptSet, search: SearchOptions | None
 ) -> Generator[FrameResult, None, None]:
-    last, storage = -1, Storage(History(prompts), search=search)
+    last, storage = -1, Storage(History(prompts, search))
     with closing(source), Loop(engine, source, storage) as loop:
         for plan, frame in loop.walk(range(NO_END)):
             masks, last = loop.masks(plan, frame.index), frame.index

@@ -201,3 +201,9 @@ def long_fish(tmp_path_factory):
 def cli(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return Cli(capsys)
+
+
+@pytest.fixture
+def own_cache(tmp_path_factory, monkeypatch):
+    """The studio notes its recent projects there."""
+    monkeypatch.setenv("TRT_VOS_CACHE", str(tmp_path_factory.mktemp("cache")))

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import combinations
 
 from trt_vos.errors import InputError
-from trt_vos.runtime.detection.association import alike, filler, matched, owner
+from trt_vos.runtime.detection.association import Classes, alike, filler, matched, owner
 from trt_vos.runtime.detection.detector import MIN_SCORE, Detection
 from trt_vos.runtime.detection.search import Found, SearchOptions, SearchState
 from trt_vos.runtime.inference.appearance import Appearance, Colours, colours_of
@@ -32,8 +32,9 @@ _MAX_GONE = 64  # objects that are no longer tracked, and may get their ids back
 class Findings:
     """What a search makes of one frame. Nothing changes until the caller applies it.
 
-    `masks` are the frame's own, and `taken` holds the ids that the user has given. The detector
-    looks if that is due, if a shot begins, or if the frame `is_last` in its shot.
+    `masks` are the frame's own, and `taken` holds the ids that the user has given. `classes` are
+    those of the objects that earlier searches found. The detector looks if that is due, if a shot
+    begins, or if the frame `is_last` in its shot.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class Findings:
         frame: tuple[int, Pixels, Hashable],
         masks: Masks,
         taken: Collection[int],
+        classes: Classes | None = None,
         *,
         is_last: bool = False,
     ) -> None:
@@ -54,7 +56,7 @@ class Findings:
         self._next_id = state.next_id
         self._tracked, self._prompted = set(masks.objects), masks.prompted
         self._shown = {x: own.packed for x, own in masks.objects.items() if own.packed.area}
-        self.classes = {x: own.class_name for x, own in self._found.items()}
+        self.classes = {**(classes or {}), **{x: y.class_name for x, y in self._found.items()}}
         self.annotations: dict[int, Annotation] = {}
         self.starts: list[int] = []  # the objects that are found here, or found again
         self.boxes: dict[int, list[Box]] = defaultdict(list)

@@ -62,8 +62,7 @@ class PromptGatherer:
             if x.mask:
                 self.add(origin, index, MaskFile(Path(x.mask), x.id, x.correction))
             if x.id is not None:
-                info = ObjectInfo(x.id, x.name, x.class_name, x.colour, x.hidden)
-                self._describe(origin, info, path)
+                self._describe(origin, x.info, path)
             if x.has_clicks or x.polygons or x.rle or x.absent or x.remove:
                 self.add(origin, index, x)
 

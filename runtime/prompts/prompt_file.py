@@ -7,20 +7,32 @@ from pathlib import Path
 from typing import Annotated, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from trt_vos.errors import InputError
 from trt_vos.runtime.masks.labels import MAX_ID
 from trt_vos.runtime.masks.packed import PackedMask
 from trt_vos.runtime.prompts.prompt import Annotation, Prompt, checked
+from trt_vos.runtime.prompts.prompt_set import ObjectInfo
 from trt_vos.runtime.prompts.shapes import Polygon, RunLengths, filled
+from trt_vos.runtime.propagation.ranges import Ranges, joined
 from trt_vos.storage import read_text
 
 FORMAT = 1
 _FORMS = dict.fromkeys(("points", "negative_points"), "[[x, y]], or [[x, y], [x, y], ...]")
 _FORMS |= {"box": "[left, top, right, bottom]", "polygons": "[[[x, y], [x, y], [x, y], ...]]"}
+_FORMS |= dict.fromkeys(("absent_frames", "reviewed_frames"), "[[first, last], ...]")
 Fit = Callable[[np.ndarray], np.ndarray]
 Colour = Annotated[str, Field(pattern="^#[0-9a-fA-F]{6}$")]
+
+
+def _in_order(ranges: Ranges) -> Ranges:
+    if not all(0 <= first <= last for first, last in ranges):
+        raise ValueError("a range starts at frame 0 or later, and does not end before it starts")
+    return joined(ranges)
+
+
+FrameRanges = Annotated[Ranges, AfterValidator(_in_order)]
 
 
 class PromptEntry(BaseModel):
@@ -32,6 +44,8 @@ class PromptEntry(BaseModel):
     class_name: str | None = Field(None, alias="class")
     colour: Colour | None = None  # this and `hidden` say how the studio shows the object
     hidden: bool = False
+    absent_frames: FrameRanges = []
+    reviewed_frames: FrameRanges = []
     points: list[tuple[float, float]] = []
     negative_points: list[tuple[float, float]] = []
     box: tuple[float, float, float, float] | None = None
@@ -51,6 +65,12 @@ class PromptEntry(BaseModel):
     @property
     def has_mask(self) -> bool:
         return bool(self.mask or self.polygons or self.rle)
+
+    @property
+    def info(self) -> ObjectInfo:
+        """What it says of its object as a whole."""
+        words = self.name, self.class_name, self.colour, self.hidden
+        return ObjectInfo(self.id or 0, *words, self.absent_frames, self.reviewed_frames)
 
     def _outline(self, size: tuple[int, int], fit: Fit | None) -> PackedMask:
         mask = filled(self.polygons, size) if self.polygons else np.zeros(size, bool)
@@ -85,7 +105,7 @@ class PromptEntry(BaseModel):
     def _is_coherent(self) -> Self:
         is_marked = self.has_clicks or self.has_mask
         is_drawn = self.polygons or self.rle
-        is_described = self.name or self.class_name or self.colour or self.hidden
+        is_described = any(x for name, x in vars(self.info).items() if name != "id")
         if self.id is None and (
             self.has_clicks or is_drawn or self.remove or self.absent or is_described
         ):

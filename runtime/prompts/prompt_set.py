@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from trt_vos.runtime.prompts.prompt import Annotation, Annotations, in_order
+from trt_vos.runtime.propagation.ranges import Ranges, joined
 from trt_vos.storage import digest
 
 Changes = Mapping[tuple[int, int], Annotation | None]  # by frame and id; None takes one back
@@ -12,20 +13,26 @@ Changes = Mapping[tuple[int, int], Annotation | None]  # by frame and id; None t
 
 @dataclass(frozen=True)
 class ObjectInfo:
-    """What is said of an object apart from its annotations. It changes no mask."""
+    """What is said of an object apart from its annotations. It changes no tracking."""
 
     id: int
     name: str | None = None
     class_name: str | None = None
     colour: str | None = None
     hidden: bool = False
+    absent_frames: Ranges = field(default_factory=list)  # whatever is tracked there is left out
+    reviewed_frames: Ranges = field(default_factory=list)  # the studio lists no doubts there
 
     @property
     def title(self) -> str:
         return self.name or f"Object {self.id}"
 
     def followed_by(self, later: "ObjectInfo") -> "ObjectInfo":
-        return replace(self, **{name: x for name, x in vars(later).items() if x})
+        return replace(
+            replace(self, **{name: x for name, x in vars(later).items() if x}),
+            absent_frames=joined([*self.absent_frames, *later.absent_frames]),
+            reviewed_frames=joined([*self.reviewed_frames, *later.reviewed_frames]),
+        )
 
 
 @dataclass(frozen=True)
@@ -54,6 +61,11 @@ class PromptSet:
         return {x: frames[0] for x, frames in starts if frames}
 
     @functools.cached_property
+    def absent_frames(self) -> dict[int, Ranges]:
+        """Those of each object that has any."""
+        return {x: y.absent_frames for x, y in sorted(self.objects.items()) if y.absent_frames}
+
+    @functools.cached_property
     def checksum(self) -> str:
         """A digest of all that the masks depend on."""
         said = [
@@ -61,7 +73,7 @@ class PromptSet:
             for n in sorted(self.annotations)
             for x in self.annotations[n]
         ]
-        return digest([said, self.start, self.end, self.forward_only])
+        return digest([said, self.start, self.end, self.forward_only, *self.absent_frames.items()])
 
     @property
     def ids(self) -> list[int]:

@@ -23,7 +23,8 @@ def _filled(fields: dict[str, Any]) -> dict[str, Any]:
 def _entries(prompts: PromptSet, size: tuple[int, int]) -> Iterator[dict[str, Any]]:
     for _, info in sorted(prompts.objects.items()):
         said = {"name": info.name, "class": info.class_name, "colour": info.colour}
-        if said := _filled(said | {"hidden": info.hidden}):
+        frames = {"absent_frames": info.absent_frames, "reviewed_frames": info.reviewed_frames}
+        if said := _filled(said | {"hidden": info.hidden} | frames):
             yield {"id": info.id} | said
     for index in sorted(prompts.annotations):
         for x in prompts.annotations[index]:

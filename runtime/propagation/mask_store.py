@@ -7,7 +7,7 @@ import sqlite3
 import threading
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,6 +31,7 @@ from trt_vos.runtime.propagation.ranges import (
     joined,
     outside,
     within,
+    without,
 )
 
 FORMAT = 1
@@ -98,6 +99,7 @@ class MaskStore:
         self.path, self._lock, self._commits = path, threading.RLock(), is_temporary
         self._coverage: dict[int, dict[str, Coverage]] = defaultdict(dict)  # by id and hash
         self._latest: tuple[int, Mapping[int, StoredMask]] = -1, {}  # what was last stored anew
+        self.spared: Container[str] = ()  # the hashes whose masks no newer version pushes out
         self.revision = 0  # rises when `unrecognised` changes, which a plan depends on
         with self._using():
             self._database = database = sqlite3.connect(path, check_same_thread=False)
@@ -178,10 +180,8 @@ class MaskStore:
             new = {x: own for x, own in masks.items() if not self.has(index, {x: own.hash})}
             for x, own in new.items():
                 query = "SELECT rowid, hash FROM masks WHERE frame=? AND object=? ORDER BY rowid"
-                may_be_full = len(self._coverage[x]) >= _VERSIONS
-                for row, hashed in (
-                    self._run(query, index, x)[: 1 - _VERSIONS] if may_be_full else ()
-                ):
+                rows = self._run(query, index, x) if len(self._coverage[x]) >= _VERSIONS else ()
+                for row, hashed in [y for y in rows if y[1] not in self.spared][: 1 - _VERSIONS]:
                     self._run("DELETE FROM masks WHERE rowid=?", row)
                     self.revision += holds(self._ranges(x, hashed).unrecognised, index)
                     for ranges in vars(self._ranges(x, hashed)).values():
@@ -211,8 +211,26 @@ class MaskStore:
         }
         return {x: _decoded(*row) for x, row in rows.items()}
 
+    def copy(self, giver: int, taker: int, hashes: Mapping[str, str]) -> None:
+        """Give an object the masks and boxes of another. `hashes` has the taker's for each."""
+        statement = """INSERT INTO masks
+            SELECT frame, ?3, ?4, shown, uncertain, jumps, unrecognised, facts, bits, logits
+            FROM masks WHERE object=?1 AND hash=?2
+            AND frame NOT IN (SELECT frame FROM masks WHERE object=?3 AND hash=?4)"""
+        with self._using():
+            for old, new in hashes.items():
+                if self._ranges(giver, old).stored:
+                    self._run(statement, giver, old, taker, new)
+            for (index,) in self._run("SELECT frame FROM boxes"):
+                if giver in (boxes := self.boxes(index)) and taker not in boxes:
+                    self.put_boxes(index, {taker: boxes[giver]})
+            self._commit()
+            self._read_coverage()
+
     def put_boxes(self, index: int, boxes: Boxes) -> None:
-        self._run("REPLACE INTO boxes VALUES (?, ?)", index, json.dumps([*boxes.items()]))
+        """Those of other objects stay, since they may come from an earlier search."""
+        every = {**self.boxes(index), **boxes}
+        self._run("REPLACE INTO boxes VALUES (?, ?)", index, json.dumps([*every.items()]))
         self._commit()
 
     def boxes(self, index: int) -> Boxes:
@@ -246,6 +264,8 @@ class MaskStore:
                                 total[:] = outside(total, span)
                             for part in within(ranges, span):
                                 include(total, *part)
+        for x, absent in plan.prompts.absent_frames.items():
+            found[x] = Coverage(*(without(ranges, absent) for ranges in vars(found[x]).values()))
         return found
 
     def missing(self, plan: Plan, direction: int | None = None) -> dict[int, Ranges]:

@@ -20,7 +20,7 @@ import numpy as np
 
 from trt_vos.runtime.prompts.prompt import Annotation, Annotations, in_order
 from trt_vos.runtime.prompts.prompt_set import PromptSet
-from trt_vos.runtime.propagation.ranges import Ranges, range_holding
+from trt_vos.runtime.propagation.ranges import Ranges, holds, range_holding
 from trt_vos.storage import digest
 
 FORWARD, BACKWARD = 1, -1
@@ -195,9 +195,10 @@ class Plan:
         return self.passes_in(range(index, index + 1), direction)
 
     def hashes(self, index: int) -> Hashes:
-        """The prompt hash of each object that is tracked on a frame."""
+        """The prompt hash of each object that is tracked on a frame, and not left out there."""
         stretches = (x.at(index) for x in self.passes_on(index))
-        return {x: stretch.hash for stretch in stretches for x in stretch.ids}
+        absent = {x for x, ranges in self.prompts.absent_frames.items() if holds(ranges, index)}
+        return {x: own.hash for own in stretches for x in own.ids if x not in absent}
 
     def starting_on(self, index: int) -> list[int]:
         """The objects that are prompted on a frame and are not tracked into it."""

@@ -59,3 +59,8 @@ def gaps(ranges: Ranges, frames: range) -> Ranges:
 
 def frame_count(ranges: Ranges) -> int:
     return sum(last + 1 - first for first, last in ranges)
+
+
+def without(ranges: Ranges, others: Ranges) -> Ranges:
+    """The frames of `ranges` that are in none of the `others`."""
+    return [x for first, last in ranges for x in gaps(others, range(first, last + 1))]

@@ -166,7 +166,7 @@ def test_with_either_family_a_found_object_is_tracked_back(either_family, detect
     monkeypatch.setattr(
         "trt_vos.runtime.detection.association.SAME", 1.1
     )  # AOT's weights are random
-    storage = Storage(History(PromptSet()), search=SearchOptions(("person",)))
+    storage = Storage(History(PromptSet(), SearchOptions(("person",))))
     with closing(open_source(frames)) as source, Loop(engine, source, storage) as loop:
         found = [loop.masks(plan, frame.index) for plan, frame in loop.walk(range(4))]
     alone = list(track(frames, engine, found[3].mask(2) * 2, frame=3))

@@ -77,7 +77,7 @@ def test_a_taken_port_and_a_weak_token_are_explained(cli, colours, monkeypatch):
 
 
 @pytest.fixture
-def studio(colours, cli):
+def studio(colours, cli, own_cache):
     videos.write("source.mp4", squares.street(3))
     Path("work").mkdir()
     with Server("studio", "--engine", colours, "--max-upload", 1, cwd="work") as started:

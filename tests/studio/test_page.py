@@ -1,10 +1,9 @@
 """The studio in a browser."""
 
-import base64
+import argparse
 import json
 import re
 import zipfile
-from contextlib import ExitStack
 from fractions import Fraction
 from pathlib import Path
 
@@ -14,60 +13,19 @@ from playwright.sync_api import expect
 
 from standins.colour_engine import BLUE, GREEN, RED
 from support import squares, videos
-from support.browsing import CHROMIUM, Tab, chromium
+from support.browsing import marks
 from support.running import files_in, masks_in, result_in
-from support.serving import Server, until
+from support.serving import until
+from trt_vos.commands import export
+from trt_vos.runtime.media.sources.opening import open_source
 
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium or Chrome on the PATH")
 TOKEN = "the-same-after-a-restart"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture
-def start(colours, cli):
-    with ExitStack() as servers:
-
-        def start(*arguments, engine=colours, **how):
-            server = Server("studio", *arguments, "--engine", engine, cwd=Path.cwd(), **how)
-            return servers.enter_context(server)
-
-        yield start
-
-
-@pytest.fixture
-def visit(browser):
-    tabs = []
-
-    def visit(server, **how):
-        tabs.append(Tab(browser, server, **how))
-        return tabs[-1]
-
-    yield visit
-    for tab in tabs:
-        tab.page.close()
-        assert not tab.problems  # no error in a script, and no request to anywhere else
-
-
-@pytest.fixture
-def street(cli):
-    return squares.save("street", squares.street())
-
-
-def marks(folder="street-vos"):
-    return [
-        x for x in json.loads(Path(folder, "prompts.json").read_text())["prompts"] if "frame" in x
-    ]
 
 
 def test_a_whole_job_survives_a_reload_and_a_kill_and_equals_infer(
     start, visit, street, cli, colours
 ):
-    server = start(street, token=TOKEN)
+    server = start(street, engine=colours, token=TOKEN)
     tab = visit(server)
     page = tab.page
     tab.go_to(4)
@@ -97,7 +55,7 @@ def test_a_whole_job_survives_a_reload_and_a_kill_and_equals_infer(
     tab.settled(8, "marked")
     server.kill()
     expect(page.locator("#offline")).to_contain_text("Your work is saved")
-    tab.server = start("street-vos", port=server.port, token=TOKEN)
+    tab.server = start("street-vos", engine=colours, port=server.port, token=TOKEN)
     expect(page.locator("#offline")).to_be_hidden()
     expect(page.locator("#activity")).to_have_text("4 frames to track")
     page.get_by_role("button", name="Redo").click()
@@ -271,27 +229,121 @@ def test_an_edit_whose_answer_is_lost_is_made_once(start, visit, street):
     assert [len(x["points"]) for x in marks()] == [1]
 
 
-def drop(page, name, content):
-    transfer = page.evaluate_handle(
-        """([name, content]) => {
-          const transfer = new DataTransfer();
-          const bytes = Uint8Array.from(atob(content), (x) => x.charCodeAt(0));
-          transfer.items.add(new File([bytes], name));
-          return transfer;
-        }""",
-        [name, base64.b64encode(content).decode()],
-    )
-    page.dispatch_event("body", "drop", {"dataTransfer": transfer})
-
-
 def test_a_dropped_video_opens_and_a_dropped_document_is_explained(start, visit, cli):
     content = Path(videos.write("source.mp4", [squares.frame((BLUE, 8, 60, 20))] * 3)).read_bytes()
     tab = visit(start())
     expect(tab.page.get_by_text("Drop a video here")).to_be_visible()
-    drop(tab.page, "notes.txt", b"not a video")
+    tab.drop("notes.txt", b"not a video")
     expect(tab.page.get_by_role("alert")).to_contain_text("notes.txt is not a video")
-    drop(tab.page, "My clip.mp4", content)
+    tab.drop("My clip.mp4", content)
     tab.settled(0)
     tab.click(18, 70)
     until(lambda: marks("My clip-vos"))
     assert Path("My clip-vos/My clip.mp4").read_bytes() == content
+
+
+def test_found_objects_are_joined_split_and_left_out_from_the_page(start, visit, street):
+    tab = visit(start(street))
+    page = tab.page
+    tab.use("Find")
+    page.get_by_role("checkbox", name="person").check()
+    tab.button("Find and track").click()
+    tab.shows("#activity", "Up to date")
+    expect(page.get_by_label("Class", exact=True)).to_have_count(2)
+    tab.go_to(9)
+    page.keyboard.down("Control")
+    tab.click(110, 18)
+    page.keyboard.up("Control")
+    tab.shows("#selected-title", "Object 2")
+    tab.use("Split here")
+    tab.shows("#notices", "Before frame 9, Object 2 is now Object 3")
+    tab.track()
+    tab.use("Join…")
+    page.get_by_role("radio", name="Object 2").check()
+    tab.use("Join", "Absent for…", "From here on", "Mark absent")
+    tab.track()
+    assert [(x["id"], x["shown"]) for x in tab.server.project()["objects"]] == [
+        (1, [[0, 11]]),
+        (3, [[7, 8]]),
+    ]
+    room = page.locator("#lanes").bounding_box()
+    for frame, status in ((2, "not tracked"), (7, "tracked"), (10, "marked absent")):
+        page.mouse.move(
+            room["x"] + 132 + (room["width"] - 146) * (frame + 0.5) / 12, room["y"] + 30
+        )
+        expect(page.locator("#lanes")).to_have_attribute("title", f"Object 3: {status}")
+
+
+def test_a_hundred_objects_can_be_filtered_and_reached(start, visit, street):
+    outlines = (
+        [[[x, y], [x + 6, y], [x, y + 6]]] for x in range(0, 120, 12) for y in range(0, 90, 9)
+    )
+    entries = [{"id": n, "name": f"Thing {n}", "polygons": x} for n, x in enumerate(outlines, 1)]
+    Path("many.json").write_text(json.dumps({"format": 1, "prompts": entries}))
+    tab = visit(start(street, "--prompts", "many.json"))
+    tab.settled(0)
+    tab.press("ArrowUp")
+    expect(tab.button("Remove Thing 100")).to_be_in_viewport()
+    room = tab.page.locator("#lanes").bounding_box()
+    tab.page.mouse.click(room["x"] + 40, room["y"] + room["height"] - 30)
+    tab.shows("#selected-title", "Thing 99")
+    tab.page.get_by_label("Filter the objects").fill("thing 9")
+    expect(tab.page.locator("#objects li:visible")).to_have_count(11)
+
+
+def test_home_lists_projects_with_a_picture_their_state_and_their_exports(tab, start, visit):
+    tab.server.ask("POST", "exports", {"format": "yolo"})
+    tab.server.idle()
+    tab.server.kill()
+    home = visit(start())
+    card = home.page.locator("#projects > li")
+    expect(card).to_contain_text("1 object, up to date")
+    expect(card.locator("img")).to_have_js_property("naturalWidth", 128)
+    with home.page.expect_download() as download:
+        card.get_by_role("link", name="street-yolo.zip").click()
+    assert "data.yaml" in zipfile.ZipFile(download.value.path()).namelist()
+    card.get_by_role("button").click()
+    home.settled(0, "tracked")
+
+
+def test_the_views_show_what_is_delivered_and_zoom_has_buttons(tab):
+    beside, far = tab.place(36, 45), tab.place(110, 85)
+    tab.use("Cut-out")
+    tab.page.get_by_label("Background colour").fill("#102030")
+    tab.settled()
+    assert tab.colour_at(*far) == [16, 32, 48]
+    tab.use("Blur")
+    tab.page.locator("#view-style").select_option("solid")
+    tab.settled()
+    assert max(tab.colour_at(*beside)) < 12 and min(tab.colour_at(*far)) > 80
+    tab.use("Export")
+    with tab.page.expect_download() as download:
+        tab.button("Export and download").click()
+    delivered = open_source(download.value.path()).frame_at(0).rgb
+    assert delivered[45, 36].max() < 12 and delivered[85, 110].min() > 80
+    tab.settled()
+    fitted = tab.page.locator("#zoom").inner_text()
+    for button, text in (("100%", "100%"), ("Zoom in", "150%"), ("Fit", fitted)):
+        tab.use(button)
+        expect(tab.page.locator("#zoom")).to_have_text(text)
+
+
+def test_the_export_dialog_has_each_option_of_the_command(tab):
+    parser = argparse.ArgumentParser()
+    export.add_arguments(parser)
+    flags = vars(parser.parse_args(["result", "--to", "coco"])).keys()
+    tab.use("Export")
+    fields = tab.page.locator("#export [name]").evaluate_all("(all) => all.map((x) => x.name)")
+    # The studio itself knows the result, its clip and where exports go.
+    known = {"result", "video", "accept_changed", "overwrite"}
+    assert {{"to": "format", "out": "ending"}.get(x, x) for x in flags - known} == {*fields}
+
+
+def test_playing_drops_the_frames_that_come_late(tab):
+    held = []
+    tab.page.route(re.compile(r"/api/frames/\d+\?"), lambda route: held.append(route))
+    tab.page.keyboard.press("Space")
+    expect(tab.page.get_by_role("spinbutton", name="Frame")).to_have_value("11")
+    tab.page.unroute_all()
+    tab.settled(11)
+    assert len(held) == 1

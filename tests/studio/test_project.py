@@ -4,18 +4,18 @@ import errno
 import json
 import shutil
 import threading
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import TypeAdapter
 
 from standins.colour_engine import RED
 from support import squares, videos
-from support.running import files_in, masks_in, result_in
+from support.projects import DOG, PERSON, Work, check_equals_infer
+from support.running import files_in, masks_in
 from support.serving import PATIENCE, Server, until
 from trt_vos import Engine, InputError
 from trt_vos.cli import main
@@ -24,55 +24,8 @@ from trt_vos.runtime.inference.core import Core
 from trt_vos.runtime.media.images import write_labels
 from trt_vos.studio.background import Job
 from trt_vos.studio.brush import stroke_mask
-from trt_vos.studio.edits import Edit
+from trt_vos.studio.doubts import Doubt
 from trt_vos.studio.exports import Export, export_path
-from trt_vos.studio.project import Project
-
-PERSON, DOG = {"x": 58, "y": 45}, {"x": 18, "y": 75}
-EDITS = TypeAdapter(Edit)
-
-
-class Work(Project):
-    def do(self, kind, **fields):
-        return self.edit(EDITS.validate_python({"kind": kind, **fields}))[1]
-
-    def idle(self):
-        return until(lambda: (state := self.state()).activity is None and state)
-
-    def tracked(self, direction="both"):
-        self.track(direction)
-        state = self.idle()
-        assert state.failure is None
-        return state
-
-    def masks(self, index):
-        shown = self.previews.shown(self.prompts, index)
-        return shown.status, {x: own.mask(self.source.size) for x, own in shown.masks.items()}
-
-
-@pytest.fixture(scope="module")
-def engine(colours):
-    return Engine(colours)
-
-
-@pytest.fixture
-def opening(engine, cli):
-    squares.save("street", squares.street())
-    with ExitStack() as projects:
-
-        def opening(clip="street", engine=engine, **more):
-            projects.close()
-            return projects.enter_context(closing(Work(engine, Path(clip), Path("out"), **more)))
-
-        opening.close = projects.close
-        yield opening
-
-
-def check_equals_infer(colours, folder=Path(), *flags):
-    arguments = [folder / "street", "--engine", colours, "--prompts", folder / "out/prompts.json"]
-    assert main(["infer", *map(str, [*arguments, *flags, "--out", folder / "own"])]) == 0
-    (files, run), (in_studio, its_run) = result_in(folder / "own"), result_in(folder / "out")
-    assert run == its_run and {**files, "prompts.json": in_studio["prompts.json"]} == in_studio
 
 
 def an_edit(kind, **fields):
@@ -88,6 +41,10 @@ STEPS = st.one_of(
     *(an_edit(kind, **ON_FRAME) for kind in ("absent", "end", "clear")),
     an_edit("describe", id=st.integers(1, 3), name=st.text(max_size=5), hidden=st.booleans()),
     an_edit("delete", id=st.just(2)),
+    an_edit("split", **ON_FRAME),
+    an_edit("join", id=st.integers(1, 3), other=st.integers(1, 3)),
+    an_edit("leave_out", id=st.just(1), frames=st.sampled_from([[[0, 3]], [[4, 9]]])),
+    an_edit("dismiss", frames=st.just({1: [[2, 6]]})),
     an_edit("undo"),
     an_edit("redo"),
     st.sampled_from(["both", "forward", "backward", "restart"]),
@@ -336,8 +293,8 @@ def test_doubts_show_while_tracking_backward_and_after_a_restart(opening):
     clip = squares.save("jumping", [squares.frame((RED, 40, 30, x)) for x in [16] * 3 + [30] * 6])
     work = opening(clip)
     work.do("click", frame=6, id=1, **PERSON)
-    assert work.tracked("backward").objects[0].jumps == [(2, 2)]
-    assert opening(clip).state().objects[0].jumps == [(2, 2)]
+    assert work.tracked("backward").doubts == [Doubt(1, 2, 2, 2, "jumps")]
+    assert opening(clip).state().doubts == [Doubt(1, 2, 2, 2, "jumps")]
 
 
 def test_a_range_limits_tracking(opening, colours):

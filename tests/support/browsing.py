@@ -1,7 +1,10 @@
 """Uses the studio's page in Chromium, as a person would."""
 
+import base64
+import json
 import shutil
 from contextlib import contextmanager
+from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
@@ -17,6 +20,14 @@ expect.set_options(timeout=60_000)
 def chromium():
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=CHROMIUM, args=[*_QUIET, "--disable-gpu"])
+
+
+def saved(folder="street-vos"):
+    return json.loads(Path(folder, "prompts.json").read_text())["prompts"]
+
+
+def marks(folder="street-vos"):
+    return [x for x in saved(folder) if "frame" in x]
 
 
 class Tab:
@@ -74,6 +85,33 @@ class Tab:
     def track(self):
         self.page.get_by_role("button", name="Track", exact=True).click()
         expect(self.page.locator("#activity")).to_have_text("Up to date")
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def use(self, *names):
+        """Press the buttons with these names."""
+        for name in names:
+            self.button(name).click()
+            self.settled()
+
+    def panel(self, name):
+        self.page.locator(f"[data-panel={name}]").click()
+
+    def shows(self, selector, text):
+        expect(self.page.locator(selector)).to_contain_text(text)
+
+    def drop(self, name, content):
+        transfer = self.page.evaluate_handle(
+            """([name, content]) => {
+              const transfer = new DataTransfer();
+              const bytes = Uint8Array.from(atob(content), (x) => x.charCodeAt(0));
+              transfer.items.add(new File([bytes], name));
+              return transfer;
+            }""",
+            [name, base64.b64encode(content).decode()],
+        )
+        self.page.dispatch_event("body", "drop", {"dataTransfer": transfer})
 
     def colour_at(self, x, y):
         """Of the screen, in its own coordinates."""

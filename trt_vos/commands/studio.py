@@ -13,7 +13,6 @@ from trt_vos.errors import InputError
 from trt_vos.jobs.request import default_out
 from trt_vos.studio.app_state import AppState
 from trt_vos.studio.opening import clip_of, is_result
-from trt_vos.studio.project import Project
 from trt_vos.studio.routes import studio_app
 
 _log = logging.getLogger(__name__)
@@ -64,7 +63,7 @@ def run(options: argparse.Namespace) -> int:
         closing(AppState(engine, options.out, options.max_upload << 20)) as app_state,
     ):
         if wanted:
-            app_state.project = Project(engine, *wanted, options.prompts)
+            app_state.open(*wanted, options.prompts)
         app, url = studio_app(app_state), host.url("http", "/")
         listening.announce(options, host, f"The studio is at {url}\nCtrl-C stops it.", url=url)
         if not options.no_browser:  # a browser in the terminal would not return

@@ -101,7 +101,9 @@ def open_request(
     if project is None or not (earlier or project.video == source.fingerprint):
         project = ProjectFile()
     stored = project if request.goes_on else ProjectFile()
-    options = _options(engine, request, earlier.options if earlier else RunOptions())
+    options = _options(
+        engine, request, project.options(earlier.options) if earlier else RunOptions()
+    )
     prompts = RequestPrompts(request, source, stored)
     if not earlier:
         project = replace(project, first_origins=prompts.origins, search=SearchState())
@@ -114,7 +116,8 @@ def open_request(
     is_guessed = any(x.origins == (FIRST_MASKS,) for x in stored.layers)
     if not (is_guessed and earlier and earlier.status == "complete" and not request.update):
         history.give(prompts.layers, prompts.span)
-    has_changed = history.prompts.annotations != before.annotations
+    now = history.prompts
+    has_changed = (now.annotations, now.absent_frames) != (before.annotations, before.absent_frames)
     if earlier and has_changed and not (request.update or is_guessed):
         cause = "the prompts changed since it was begun"
         raise _conflict(request, cause, "pass --update to track what they affect")

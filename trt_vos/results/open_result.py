@@ -5,7 +5,7 @@ import time
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from trt_vos import __version__
@@ -29,11 +29,11 @@ from trt_vos.runtime.loop import Loop, PromptsChanged, Storage
 from trt_vos.runtime.masks.frame_masks import Masks
 from trt_vos.runtime.media.sources.contract import Frame, Source
 from trt_vos.runtime.media.sources.frame_folder import FrameFolder
-from trt_vos.runtime.media.writers.layout import FOUND, PREVIEW, Layout
+from trt_vos.runtime.media.writers.layout import FOUND, PREVIEW, Layout, OutputOptions
 from trt_vos.runtime.prompts.prompt_set import ObjectInfo
 from trt_vos.runtime.propagation.mask_store import Coverage, MaskStore
 from trt_vos.runtime.propagation.plan import NO_END, Plan
-from trt_vos.runtime.propagation.ranges import Ranges, frame_count, gaps, joined, outside, within
+from trt_vos.runtime.propagation.ranges import Ranges, frame_count, gaps, joined, within, without
 from trt_vos.runtime.propagation.snapshots import Snapshots
 from trt_vos.storage import digest
 from trt_vos.urls import without_credentials
@@ -56,6 +56,17 @@ def engine_change(engine: Engine, earlier: Record) -> str | None:
     return "memory settings" if theirs["memory"] != ours["memory"] else None
 
 
+def uncertain_frames(plan: Plan, cuts: list[int], object_id: int, own: Coverage) -> Ranges:
+    """An object's uncertain frames. An `absent` mark settles a shot where it is unsure."""
+    uncertain, bounds = own.uncertain, [0, *cuts, NO_END]
+    for index, mark in plan.prompts.by_object.get(object_id, {}).items():
+        if mark.absent:
+            place = bisect_right(bounds, index)
+            shot = range(bounds[place - 1], bounds[place])
+            uncertain = without(uncertain, within(own.unrecognised, shot))
+    return uncertain
+
+
 class OpenResult:
     """Nothing in the folder changes before `keep` or `writing`.
 
@@ -72,16 +83,17 @@ class OpenResult:
         options: RunOptions,
         earlier: Record | None,
     ) -> None:
-        self.source, self.folder, self.history, self.options = source, folder, history, options
+        self.source, self.folder, self.history = source, folder, history
+        self._options, history.search_options = options, options.search
         self._video, self.record = video, earlier
         self._earlier_salt = earlier and earlier.fingerprints["masks"]
         self._snapshots = Snapshots(folder.snapshots, options.snapshots, is_read_only=True)
         with ExitStack() as owned:
-            storage = Storage(history, salt=self._salt, search=options.search)
+            storage = Storage(history, salt=self._salt)
             if not source.is_live:
                 (folder.path / STORE).parent.mkdir(parents=True, exist_ok=True)
                 store = owned.enter_context(closing(MaskStore(folder.path / STORE)))
-                storage = Storage(history, store, self._snapshots, self._salt, options.search)
+                storage = Storage(history, store, self._snapshots, self._salt)
             self.session = owned.enter_context(Loop(engine, source, storage))
             self.close = owned.pop_all().close
         self.warnings: list[str] = []  # of the command, for its record
@@ -94,6 +106,14 @@ class OpenResult:
         self._latest: tuple[int, Masks] | None = None  # a frame and its masks
         self._frames_written = self._frames_tracked = 0
         self._began, self._seconds_before = time.perf_counter(), self.session.stage_seconds
+
+    @property
+    def options(self) -> RunOptions:
+        return replace(self._options, search=self.history.search_options)
+
+    def add_outputs(self, more: OutputOptions) -> None:
+        """They are written when the result is next finished."""
+        self._options = replace(self._options, outputs=self._options.outputs.followed_by(more))
 
     def _inputs(self) -> dict[str, str]:
         return {"video": self.source.fingerprint, **_engine_fingerprints(self.session.engine)}
@@ -137,10 +157,11 @@ class OpenResult:
         if not (record and self.is_complete and record.options.outputs == self.options.outputs):
             return False
         frames = range(record.first_frame, record.first_frame + record.frames)
-        named = ((x, plan.prompts.info(x.id)) for x in record.objects)
+        named, search = ((x, plan.prompts.info(x.id)) for x in record.objects), self.options.search
         return (
             all((x.name, x.class_name) == (info.name, info.class_name) for x, info in named)
-            and (self.options.search is None or self.history.search.searched >= frames.stop)
+            and record.detect == list(search.classes if search else ())
+            and (search is None or self.history.search.searched >= frames.stop)
             and all((self.folder.path / name).exists() for name in writer.layout.single_files)
             and all(writer.is_current(index, plan.hashes(index)) for index in frames)
         )
@@ -162,16 +183,6 @@ class OpenResult:
         self._snapshots.is_read_only = False
         self.session.store.keep()
 
-    def uncertain(self, plan: Plan, object_id: int, own: Coverage) -> Ranges:
-        """An object's uncertain frames. An `absent` mark settles a shot where it is unsure."""
-        uncertain, bounds = own.uncertain, [0, *self.cuts, NO_END]
-        for index, mark in plan.prompts.by_object.get(object_id, {}).items():
-            place = bisect_right(bounds, index)
-            shot = range(bounds[place - 1], bounds[place])
-            for first, last in within(own.unrecognised, shot) if mark.absent else ():
-                uncertain = outside(uncertain, range(first, last + 1))
-        return uncertain
-
     def _objects(self, plan: Plan) -> list[ObjectRecord]:
         frames = range(plan.frames.start, min(plan.frames.stop, self.session.store.extent.stop))
         coverage, objects = self.session.store.coverage(plan, frames), []
@@ -179,7 +190,7 @@ class OpenResult:
         for x, first in sorted(plan.prompts.first_frames.items()):
             info, own = plan.prompts.info(x), coverage[x]
             absent = gaps(joined([*own.shown, *undone]), frames)
-            flags = self.uncertain(plan, x, own), own.jumps
+            flags = uncertain_frames(plan, self.cuts, x, own), own.jumps
             objects.append(
                 ObjectRecord(x, info.name, first, absent, *flags, info.class_name, own.unrecognised)
             )

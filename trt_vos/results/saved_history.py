@@ -17,9 +17,10 @@ from pydantic import ConfigDict, with_config
 from trt_vos import formats
 from trt_vos.errors import explaining_damage
 from trt_vos.results.folder import PROJECT
-from trt_vos.runtime.detection.search import SearchState
+from trt_vos.results.record import RunOptions
+from trt_vos.runtime.detection.search import SearchOptions, SearchState
 from trt_vos.runtime.media.sources.contract import Source
-from trt_vos.runtime.prompts.history import Change, History
+from trt_vos.runtime.prompts.history import Change, History, Search
 from trt_vos.runtime.prompts.prompt_set import Layer, PromptSet
 from trt_vos.runtime.prompts.writing import prompts_text
 from trt_vos.storage import atomic_write
@@ -28,7 +29,7 @@ FORMAT = 1
 PROMPTS = "prompts.json"
 # The origins of prompts that the user did not give.
 DETECTED, FIRST_MASKS, UNKNOWN = "the detector", "the first masks", "an earlier run"
-_MAX_CHANGES = 500
+_MAX_CHANGES, _MAX_KEYS = 500, 64
 _log = logging.getLogger(__name__)
 
 
@@ -42,8 +43,10 @@ class ProjectFile:
     span: PromptSet = field(default_factory=PromptSet)  # the range, and no prompts
     first_origins: Sequence[str] = (UNKNOWN,)  # of the prompts that the result began with
     search: SearchState = field(default_factory=SearchState)
+    search_options: SearchOptions | None = None
     undo: list[Change] = field(default_factory=list)
     redo: list[Change] = field(default_factory=list)
+    edit_keys: Sequence[str] = ()  # of the latest edits, so that one that comes again is known
     # Checksums of prompts.json: our last two versions, and the one found at the last save.
     written: Sequence[int] = ()
     seen: int | None = None
@@ -52,6 +55,11 @@ class ProjectFile:
     def prompts(self) -> PromptSet:
         parts = [*(x.prompts for x in self.layers), self.span]
         return functools.reduce(PromptSet.followed_by, parts)
+
+    def options(self, recorded: RunOptions) -> RunOptions:
+        """The options of run.json, with any search that has since been begun or undone."""
+        earlier = recorded.search if self.search.searched else None
+        return replace(recorded, search=self.search_options or earlier)
 
 
 def read_project(folder: Path) -> ProjectFile | None:
@@ -87,7 +95,8 @@ class SavedHistory(History):
         self._folder, self._video, self._source, self.file = folder, video, source, file
         self.prompts_path = out / PROMPTS
         self.undoing, self.redoing = file.undo, file.redo
-        self.search = file.search
+        self.search_options, self.search = file.search_options, file.search
+        self.edit_key: str | None = None  # it is saved with the next edit
 
     def _copy_checksum(self) -> int | None:
         return zlib.crc32(self.prompts_path.read_bytes()) if self.prompts_path.is_file() else None
@@ -132,7 +141,6 @@ class SavedHistory(History):
             file,
             video_path=str(Path(self._video).absolute()),
             video=self._source.fingerprint,
-            search=self.search,
             seen=found,
         )
         write_project(self._folder, file)
@@ -146,13 +154,26 @@ class SavedHistory(History):
     def save(self) -> None:
         with self.lock:
             file = replace(self.file, undo=self.undoing[-_MAX_CHANGES:], redo=self.redoing)
+            file = replace(file, search_options=self.search_options, search=self.search)
             self._save(file, self.prompts, takes_copy=False)
 
-    def _edit(self, prompts: PromptSet, undoing: list[Change], redoing: list[Change]) -> None:
-        layer, undoing = (
-            Layer((str(self.prompts_path.resolve()),), prompts),
-            undoing[-_MAX_CHANGES:],
+    def _edit(
+        self,
+        prompts: PromptSet,
+        undoing: list[Change],
+        redoing: list[Change],
+        search: Search | None,
+    ) -> None:
+        options, state = search or (self.search_options, self.search)
+        file = replace(
+            self.file,
+            layers=[Layer((str(self.prompts_path.resolve()),), prompts)],
+            span=span_of(prompts),
+            search_options=options,
+            search=state,
+            undo=undoing[-_MAX_CHANGES:],
+            redo=redoing,
+            edit_keys=[*self.file.edit_keys, *filter(None, [self.edit_key])][-_MAX_KEYS:],
         )
-        file = replace(self.file, layers=[layer], span=span_of(prompts), undo=undoing, redo=redoing)
         self._save(file, prompts, takes_copy=True)
-        super()._edit(prompts, undoing, redoing)
+        super()._edit(prompts, file.undo, redoing, search)

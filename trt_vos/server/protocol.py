@@ -70,6 +70,8 @@ def parsed(text: str) -> Text:
     for entry in message.prompts if isinstance(message, Prompts) else ():
         if entry.mask is not None:
             raise InputError('"mask" names a file, and the server reads none; send "rle"')
+        if entry.absent_frames:
+            raise InputError('a stream takes no "absent_frames"; send "absent" for each frame')
         if entry.frame is not None:
             raise InputError('prompts are for the next frame that is sent, so leave "frame" out')
     if (

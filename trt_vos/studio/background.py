@@ -13,7 +13,7 @@ from trt_vos.errors import Stopped
 from trt_vos.failures import explained
 from trt_vos.runtime.loop import PromptsChanged
 
-Phase = Literal["waiting", "reading", "settling", "tracking", "finishing", "exporting"]
+Phase = Literal["waiting", "reading", "settling", "finding", "tracking", "finishing", "exporting"]
 _log = logging.getLogger(__name__)
 _TIMED_FRAMES = 30
 
@@ -33,6 +33,7 @@ class Job:
     def __init__(self, is_asked: bool, on_change: Callable[[], None]) -> None:
         self.is_asked, self._on_change = is_asked, on_change
         self.stop = threading.Event()
+        self.ticket: str | None = None  # of the export that it makes
         self.phase: Phase = "waiting"
         self._done = self._total = 0
         self._frame: int | None = None
@@ -85,6 +86,10 @@ class BackgroundWorker:
         return min(jobs, key=lambda x: (not x.is_asked, x.stop.is_set()), default=None)
 
     @property
+    def tickets(self) -> list[str]:
+        return [x.ticket for x in self._jobs.copy() if x.ticket]
+
+    @property
     def is_busy(self) -> bool:
         return any(x.is_asked and not x.stop.is_set() for x in self._jobs.copy())
 
@@ -102,11 +107,15 @@ class BackgroundWorker:
             self._jobs.popleft()
             self._on_change()
 
-    def start(self, task: Callable[[Job], None], *, is_asked: bool) -> None:
+    def start(
+        self, task: Callable[[Job], None], *, is_asked: bool, ticket: str | None = None
+    ) -> None:
         """Start a job. It takes the place of any that the studio began by itself."""
         self.stop(lambda job: not job.is_asked)
         self.failure = None if is_asked else self.failure
-        self._jobs.append(job := Job(is_asked, self._on_change))
+        job = Job(is_asked, self._on_change)
+        job.ticket = ticket
+        self._jobs.append(job)
         self._thread.submit(self._run, task, job)
         self._on_change()
 

@@ -17,7 +17,7 @@ from trt_vos.runtime.media.writers.samples import as_jpeg
 
 _KEPT_BYTES, _KEPT_FRAMES = 256 << 20, 4
 _THUMBNAIL = (192, 96)
-_QUALITY = 92
+JPEG_QUALITY = 92
 _REST_SECONDS = 1.0
 
 
@@ -25,6 +25,12 @@ _REST_SECONDS = 1.0
 class Picture:
     jpeg: bytes
     time: float
+
+
+def thumbnail_of(frame: Frame, box: tuple[int, int] = _THUMBNAIL) -> bytes:
+    image = Image.fromarray(frame.rgb)
+    image.thumbnail(box)
+    return as_jpeg(np.asarray(image), JPEG_QUALITY)
 
 
 class FrameCache:
@@ -55,8 +61,22 @@ class FrameCache:
             self._on_counted()
             _ = self._source.fingerprint  # the first edit needs it
 
+    def recount(self) -> None:
+        """Take the count of the frames that decode, once damage has been met."""
+        count = self._source.problem and self._source.listed_count()
+        if count and count != self.count:
+            with self._viewing, self._keeping:  # they were found by timestamps, which mislead now
+                self.count = count
+                self._frames.clear()
+                self._pictures.clear()
+
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise InputError("the clip has been closed")
+
     def frame(self, index: int) -> Frame:
         with self._viewing:
+            self._check_open()
             if index not in self._frames:
                 self._frames[index] = self._viewer.frame(index)
             return self._frames[index]
@@ -65,7 +85,7 @@ class FrameCache:
         return index in self._pictures
 
     def keep(self, frame: Frame) -> Picture:
-        picture = Picture(as_jpeg(frame.rgb, _QUALITY), float(frame.time))
+        picture = Picture(as_jpeg(frame.rgb, JPEG_QUALITY), float(frame.time))
         with self._keeping:
             self._pictures[frame.index] = picture
         return picture
@@ -85,10 +105,10 @@ class FrameCache:
         """A small JPEG of a frame, or of one up to `slack` earlier if that is quicker."""
         keyframe = self._source.keyframe_before(index)
         with self._browsing:
-            frame = self._browser.frame(keyframe if index - keyframe <= slack else index)
-        image = Image.fromarray(frame.rgb)
-        image.thumbnail(_THUMBNAIL)
-        return as_jpeg(np.asarray(image), _QUALITY)
+            self._check_open()
+            return thumbnail_of(
+                self._browser.frame(keyframe if index - keyframe <= slack else index)
+            )
 
     def close(self) -> None:
         self._is_closed = True

@@ -67,7 +67,7 @@ def opened(engine: Engine, clip: Path, out: Path, prompts: Path | None) -> Itera
                 raise InputError(f"{out} is the result of another clip; choose another --out")
             migrate(folder, source)
             record, project = folder.record(), read_project(out) or ProjectFile()
-            options = record.options if record else RunOptions()
+            options = project.options(record.options if record else RunOptions())
             if record and (change := engine_change(engine, record)):
                 message = "the %s changed since %s was tracked, so its masks are out of date"
                 _log.warning(message, change, out)

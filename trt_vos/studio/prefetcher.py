@@ -23,10 +23,14 @@ class Prefetcher:
     def __init__(self, source: Source, pictures: FrameCache, is_idle: Callable[[], bool]) -> None:
         self._source, self._pictures, self._is_idle = source, pictures, is_idle
         self._pixels = source.size[0] * source.size[1]
-        self._closed = threading.Event()
+        self._closed, self._done = threading.Event(), -1  # the frame round which all is decoded
         self._thread = threading.Thread(target=self._run, name="trt-vos-lookaround", daemon=True)
         if source.file:
             self._thread.start()
+
+    @property
+    def is_busy(self) -> bool:
+        return self._thread.is_alive() and self._done != self._pictures.latest
 
     def close(self) -> None:
         self._closed.set()
@@ -44,11 +48,11 @@ class Prefetcher:
         return sorted(slow, key=lambda x: x < keyframe_before(centre))
 
     def _run(self) -> None:
-        pictures, done = self._pictures, None
+        pictures = self._pictures
         # If a frame cannot be read, the person hears of it on coming to it.
         with closing(Viewer(self._source)) as viewer, suppress(InputError, OSError):
             while not self._closed.wait(_POLL_SECONDS):
-                if (centre := pictures.latest) == done or not self._is_idle():
+                if (centre := pictures.latest) == self._done or not self._is_idle():
                     continue
                 for index in self._slow_frames(centre):
                     if self._closed.is_set() or not self._is_idle():
@@ -56,4 +60,4 @@ class Prefetcher:
                     if not pictures.has(index):
                         pictures.keep(viewer.frame(index))
                 else:
-                    done = centre
+                    self._done = centre

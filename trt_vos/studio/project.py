@@ -1,43 +1,52 @@
 """One open clip with its result folder. Its methods may be called from any thread."""
 
+import logging
 import secrets
 import threading
-from collections.abc import Iterable
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Literal
 
 from trt_vos.errors import InputError
 from trt_vos.progress import collecting_warnings
-from trt_vos.runtime.detection.search import known_classes
-from trt_vos.runtime.engine import Engine, takes_clicks
+from trt_vos.runtime.detection.search import SearchOptions, known_classes
+from trt_vos.runtime.engine import Engine, check_takes_clicks, takes_clicks
+from trt_vos.runtime.media.writers.layout import OutputOptions
 from trt_vos.runtime.prompts.prompt_set import PromptSet
-from trt_vos.runtime.propagation.plan import BACKWARD, FORWARD, Plan
-from trt_vos.runtime.propagation.ranges import Ranges, frame_count, gaps, joined, within
+from trt_vos.runtime.propagation.plan import BACKWARD, FORWARD
+from trt_vos.runtime.propagation.ranges import frame_count, gaps, joined
 from trt_vos.studio.background import BackgroundWorker, Job
-from trt_vos.studio.editor import Editor
-from trt_vos.studio.edits import Edit, FrameEdit, Span
-from trt_vos.studio.exports import Export, deliver, export_path
+from trt_vos.studio.cut_survey import CutSurvey
+from trt_vos.studio.doubts import doubts
+from trt_vos.studio.editor import Editor, Outcome
+from trt_vos.studio.edits import Edit, FrameEdit, Span, Split
+from trt_vos.studio.exports import Export, deliver, export_path, finished_exports
 from trt_vos.studio.frame_cache import FrameCache
 from trt_vos.studio.opening import opened
 from trt_vos.studio.prefetcher import Prefetcher
 from trt_vos.studio.previews import Previews
-from trt_vos.studio.project_state import ClipFacts, Exported, ProjectState
+from trt_vos.studio.project_state import ClipFacts, Exported, Notice, ProjectState
+from trt_vos.studio.tasks import Tasks
 from trt_vos.studio.timeline import lanes
 
+_log = logging.getLogger(__name__)
 Direction = Literal["both", "forward", "backward"]
 _DIRECTIONS = {"both": (FORWARD, BACKWARD), "forward": (FORWARD,), "backward": (BACKWARD,)}
 _DRAFT_SECONDS = 0.3  # the cores are left to the page until it has drawn a draft
+_NO_PART = "no part was found at that click, so it changed only a speck; paint, or drag a box"
 
 
 class Project:
     def __init__(self, engine: Engine, clip: Path, out: Path, prompts: Path | None = None) -> None:
-        self.clip, self.out, self.key = clip, out, secrets.token_hex(4)
-        self._takes_clicks, self._warnings = takes_clicks(engine), list[str]()
-        self._numbers, self.revision, self._masks_revision = count(1), 0, 0
+        self.clip, self.out, self.key, self.is_closed = clip, out, secrets.token_hex(4), False
+        self._engine, self._warnings = engine, list[str]()
+        self._numbers, self.revision, self._masks_revision, self._edit_number = count(1), 0, 0, 0
         self._editing, self._starting = threading.Lock(), threading.Lock()
         self._exported: Exported | None = None
+        self._notice: Notice | None = None
+        self._settling: tuple[int, int] | None = None  # the latest such job's frame and edit
         with ExitStack() as owned, collecting_warnings(self._warnings):
             own = owned.enter_context
             self._result = result = own(opened(engine, clip, out, prompts))
@@ -49,16 +58,27 @@ class Project:
             self.pictures = own(closing(FrameCache(self.source, self._note_change)))
             self.previews = own(closing(Previews(result, self.pictures)))
             self._worker = own(closing(BackgroundWorker(self._note_change)))
-            own(closing(Prefetcher(self.source, self.pictures, self._is_idle)))
+            prefetcher = own(closing(Prefetcher(self.source, self.pictures, self._is_idle)))
+
+            def is_all_idle() -> bool:
+                return self._is_idle() and not prefetcher.is_busy
+
+            self._survey = own(closing(CutSurvey(self.source, is_all_idle, self._note_survey)))
             self._owned = owned.pop_all()
-        self.editor = Editor(self._history, self.previews, self.source.size, self._note_masks)
+        self.editor = Editor(self._session, self.previews, self._note_masks)
+        self._tasks = Tasks(result, self.pictures, self._note_masks, self._say)
         self._highest_id = (
             max((x.id for x in result.record.objects), default=0) if result.record else 0
         )
 
     def close(self) -> None:
+        self.is_closed = True
         with self._editing:
             self._owned.close()
+
+    def _check_open(self) -> None:
+        if self.is_closed:
+            raise InputError("the clip has been closed")
 
     def _is_idle(self) -> bool:
         return not (self._worker.job or self.previews.is_busy or self.pictures.is_busy)
@@ -70,146 +90,201 @@ class Project:
         self._masks_revision = next(self._numbers)
         self._note_change()
 
+    def _note_survey(self) -> None:
+        self.pictures.recount()
+        self._note_change()
+
+    def _say(self, text: str, edit_number: int | None = None) -> None:
+        self._notice = Notice(next(self._numbers), text, edit_number)
+        self._note_change()
+
     @property
     def prompts(self) -> PromptSet:
         return self._history.prompts
 
     @property
     def length(self) -> int:
-        return self._session.propagator.frames.length or self.pictures.count
+        return self._tasks.length
 
-    def _missing(self, plan: Plan, direction: int | None = None) -> Ranges:
-        return within(self._session.missing(plan, direction), range(self.length))
+    def _next_id(self) -> int:
+        """No id is given twice, so that a new object never shows a removed one's masks."""
+        self._highest_id = max([self._highest_id, *self.prompts.ids])
+        return self._highest_id + 1
 
     def check_frame(self, index: int) -> int:
         if not 0 <= index < self.length:
             raise InputError(f"the clip has no frame {index}; it has {self.length}, from 0")
         return index
 
-    def edit(self, edit: Edit) -> tuple[int | None, list[str]]:
-        """Make and save an edit. Returns the frame that it changed, and any warnings."""
-        if isinstance(edit, FrameEdit | Span):
-            self.check_frame(edit.frame if isinstance(edit, FrameEdit) else edit.end or edit.start)
-        warnings: list[str] = []
+    def _spare_ids(self) -> None:
+        """Keep a search that has frames left from giving the ids of the person's own objects."""
+        with self._history.lock:
+            state, next_id = self._history.search, self._next_id()
+            if self._tasks.searching and state.next_id < next_id:
+                self._history.search = replace(state, next_id=next_id)
+
+    def _after_edit(self, old: PromptSet, revision: int) -> None:
+        history = self._history
+        self._edit_number += 1
+        if history.revision != revision:
+            self._worker.stop(lambda job: job.phase != "exporting")
+        self._spare_ids()
+        if history.search_options and history.search.searched and self.prompts.start < old.start:
+            _log.warning("frames before %d have not been searched; press Find again", old.start)
+
+    def edit(self, edit: Edit, key: str | None = None) -> tuple[Outcome, list[str]]:
+        """Make and save an edit, unless one with this key is saved. Any warnings come with it."""
+        if isinstance(edit, FrameEdit | Split | Span):
+            self.check_frame(edit.end or edit.start if isinstance(edit, Span) else edit.frame)
+        history, warnings = self._history, list[str]()
         with self._editing, collecting_warnings(warnings):
-            revision, self._highest_id = (
-                self._history.revision,
-                max([self._highest_id, *self.prompts.ids]),
+            self._check_open()
+            if key in history.file.edit_keys:
+                return Outcome(), []
+            old, revision, undoing, history.edit_key = (
+                self.prompts,
+                history.revision,
+                history.undoing,
+                key,
             )
-            index = self.editor.apply(edit)
-            if self._history.revision != revision:
-                self._worker.stop(lambda job: job.phase != "exporting")
+            try:
+                outcome = self.editor.apply(edit, self._next_id())
+            finally:
+                history.edit_key = None
+            if history.undoing is not undoing:
+                self._after_edit(old, revision)
             self._note_masks()
-        if index is not None:
-            self._settle(index)
-        return index, warnings
+        if outcome.frame is not None:
+            self._settle(outcome)
+        return outcome, warnings
 
-    def _read_up_to(self, index: int, job: Job) -> None:
-        """Count the frames before one. In a long video that takes minutes, and can be stopped."""
-        with closing(self.source.count_to(index)) as passed:
-            for frame in passed:
-                if job.phase != "reading":
-                    job.begin("reading", index + 1 - frame)
-                job.advance()
-
-    def _settle(self, index: int) -> None:
+    def _settle(self, edited: Outcome) -> None:
         """Replace a frame's drafts with the exact masks, where tracking has come that far."""
-        prompts, session = self.prompts, self._session
+        prompts, session, index, number = (
+            self.prompts,
+            self._session,
+            edited.frame or 0,
+            self._edit_number,
+        )
         statuses = self.previews.shown(prompts, index).statuses
         inexact = (x for x, status in statuses.items() if status not in ("marked", "tracked"))
         drafts = {x for x in inexact if prompts.annotation_of(index, x)}
         passes = session.plan_of(prompts).passes_on(index)
-        if not any(x.at(index).ids & drafts and session.is_next(x, index) for x in passes):
-            return
+
+        def check_click() -> None:
+            if self.editor.found_no_part(edited):
+                self._say(_NO_PART, number)
 
         def settle(job: Job) -> None:
             job.stop.wait(_DRAFT_SECONDS)
-            self._read_up_to(index, job)
-            job.begin("settling")
-            self._session.propagator.on_frame = lambda *_: job.check()
-            masks = self._session.preview(self.pictures.frame(index), prompts, is_quick=True)
+            masks = self._tasks.exact_masks(prompts, index, job)
             self.previews.keep(prompts, index, masks, is_exact=True)
             self._note_masks()
+            if number == self._edit_number:
+                check_click()
 
+        can_settle = any(x.at(index).ids & drafts and session.is_next(x, index) for x in passes)
         with self._starting:
-            if not self._worker.is_busy:
+            if not can_settle or self._worker.is_busy or self.is_closed:
+                check_click()
+            elif self._settling != (index, number) or not self._worker.job:
+                self._settling = index, number
                 self._worker.start(settle, is_asked=False)
 
     def prepare(self, index: int) -> None:
         """The person has come to rest on a frame."""
         if self.editor.shown(self.check_frame(index)).status == "draft":
-            self._settle(index)
-        if self._takes_clicks:
+            self._settle(Outcome(index))
+        if takes_clicks(self._engine):
             self.previews.encode(index)
 
-    def _track(self, directions: Iterable[int], job: Job) -> None:
-        """Track what is out of date, and complete the result if nothing is then left."""
-        result, session, plan = self._result, self._session, self._session.plan_of()
-        if result.is_finished():
-            return
-
-        def after_frame(index: int, is_new: bool) -> None:
-            if is_new:
-                self._note_masks()
-            job.advance(is_new or job.phase == "finishing", index if is_new else None)
-
-        if (search := result.options.search) and self._history.search.searched < self.length:
-            known_classes(session.engine.manifest, search.classes)
-        missing = {x: self._missing(plan, x) for x in directions}
-        firsts = [
-            ranges[0][0] if x == FORWARD else ranges[-1][1]
-            for x, ranges in missing.items()
-            if ranges
-        ]
-        self._read_up_to(max(firsts, default=0), job)
-        job.begin("tracking", sum(map(frame_count, missing.values())))
-        result.check_room(result.folder)
-        try:
-            with result.writing(after_frame):
-                for direction in missing:
-                    session.track_outdated(direction)
-                if not self._missing(session.plan_of()):
-                    job.begin("finishing", len(plan.frames[: self.length - plan.frames.start]))
-                    result.finish(prunes=False)
-        finally:
-            self._note_masks()
-
-    def _start(self, direction: Direction, export: Export | None) -> None:
-        def work(job: Job) -> None:
-            self._track(_DIRECTIONS[direction], job)
-            if export:
-                warnings: list[str] = []
-                with collecting_warnings(warnings):
-                    deliver(self.out, self.clip, export, job)
-                name = export_path(self.out, export.format).name
-                self._exported = Exported(next(self._numbers), export.format, name, warnings)
-
-        with self._editing, self._starting:
-            if not self.prompts.first_frames:
-                raise InputError("no object is marked; click on one first")
-            if self._worker.is_busy:
-                raise InputError("the studio is busy; wait for it, or stop it")
-            self._worker.start(work, is_asked=True)
+    def _get_ready(self, *, needs_objects: bool = True) -> None:
+        self._check_open()
+        if needs_objects and not (self.prompts.first_frames or self._tasks.searching):
+            raise InputError("no object is marked; click on one first")
+        if self._worker.is_busy:
+            raise InputError("the studio is busy; wait for it, or stop it")
+        self._spare_ids()
 
     def track(self, direction: Direction) -> None:
-        self._start(direction, None)
+        with self._editing, self._starting:
+            self._get_ready()
+            self._worker.start(
+                lambda job: self._tasks.track(_DIRECTIONS[direction], job), is_asked=True
+            )
+
+    def find_main_objects(self, index: int) -> None:
+        """Mark the main objects of a frame, and track them."""
+
+        def work(job: Job) -> None:
+            if self._tasks.mark_main_objects(index, self._next_id, job):
+                self._edit_number += 1
+                self._tasks.track(_DIRECTIONS["both"], job)
+
+        check_takes_clicks(self._engine)
+        if not self.prompts.covers(self.check_frame(index)):
+            raise InputError("this frame is outside the range; widen that to mark it")
+        with self._editing, self._starting:
+            self._get_ready(needs_objects=False)
+            self._worker.start(work, is_asked=True)
+
+    def find_classes(self, names: list[str]) -> None:
+        """Find and track all objects of some classes. Those that have masks are not found again."""
+        classes = known_classes(self._engine.manifest, names)
+        with self._editing, self._starting:
+            self._get_ready(needs_objects=False)
+            if (unfinished := self._tasks.searching) not in ((), classes):
+                raise InputError(
+                    f"the search for {' and '.join(unfinished)} is not finished; "
+                    "press Track to finish it, or undo it"
+                )
+            if not unfinished:
+                self._history.begin_search(SearchOptions(classes), self._next_id())
+                self._edit_number += 1
+            self._worker.start(
+                lambda job: self._tasks.track(_DIRECTIONS["both"], job), is_asked=True
+            )
 
     def export(self, export: Export) -> None:
         """Whatever is out of date is tracked first."""
-        self._start("both", export)
+        name = export_path(self.out, export.format, export.ending).name
+
+        def work(job: Job) -> None:
+            if export.soft:
+                self._result.add_outputs(OutputOptions(mattes="soft"))
+            self._tasks.track(_DIRECTIONS["both"], job)
+            warnings: list[str] = []
+            with collecting_warnings(warnings):
+                deliver(self.out, self.clip, export, job)
+            self._exported = Exported(export.ticket, export.format, name, warnings)
+
+        with self._editing, self._starting:
+            self._get_ready()
+            self._worker.start(work, is_asked=True, ticket=export.ticket)
 
     def stop(self) -> None:
         self._worker.stop()
 
     def state(self) -> ProjectState:
-        revision, masks_revision = self.revision, self._masks_revision  # before all they stand for
-        job, source, prompts = self._worker.job, self.source, self.prompts
-        plan = self._session.plan_of(prompts)
+        # Each of these is read before what it stands for.
+        revision, masks_revision, tickets = (
+            self.revision,
+            self._masks_revision,
+            self._worker.tickets,
+        )
+        job, source, prompts, missing = (
+            self._worker.job,
+            self.source,
+            self.prompts,
+            self._tasks.missing,
+        )
+        plan, store = self._session.plan_of(prompts), self._session.store
         frames = range(prompts.start, min(plan.frames.stop, self.length))
-        objects = lanes(prompts, plan, self._result, frames)
-        tracked = gaps(self._missing(plan), frames) if prompts.first_frames else []
-        left = [frame_count(self._missing(plan, x)) for x in (FORWARD, BACKWARD)]
-        height, width = source.size
+        cuts = sorted(x for x in {*self._result.cuts, *self._survey.cuts} if x in frames[1:])
+        coverage = store.coverage(plan, frames)
+        objects = lanes(prompts, plan, store, coverage, frames)
+        left = [frame_count(missing(plan, x)) for x in (FORWARD, BACKWARD)]
+        (height, width), is_complete = source.size, self._result.is_complete and not any(left)
         return ProjectState(
             clip=ClipFacts(
                 *(self.key, self.clip.name, str(self.out), width, height),
@@ -217,20 +292,26 @@ class Project:
             ),
             revision=revision,
             masks_revision=masks_revision,
+            edit_number=self._edit_number,
             objects=objects,
-            next_id=max([self._highest_id, *prompts.ids]) + 1,
+            next_id=self._next_id(),
             start=prompts.start,
             end=prompts.end,
-            tracked=tracked,
+            tracked=gaps(missing(plan), frames) if prompts.first_frames else [],
             stored=joined(x for lane in objects for x in lane.stored),
-            cuts=[x for x in self._result.cuts if x in frames],
+            cuts=cuts,
+            doubts=doubts(plan, cuts, coverage, frames),
+            searching=self._tasks.searching,
             left_forward=left[0],
             left_backward=left[1],
-            is_complete=self._result.is_complete and not any(left),
+            is_complete=is_complete,
             can_undo=bool(self._history.undoing),
             can_redo=bool(self._history.redoing),
             activity=job.activity() if job else None,
             failure=self._worker.failure,
             warnings=self._warnings + ([source.problem] if source.problem else []),
+            notice=self._notice,
+            exporting=tickets,
             exported=self._exported,
+            exports=finished_exports(self.out, is_complete),
         )

@@ -1,11 +1,12 @@
 """A video that was dropped on the page. It is kept in its result folder."""
 
 import filecmp
-import re
 import secrets
 import shutil
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import time
+import unicodedata
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager
 from itertools import chain, count
 from pathlib import Path
 
@@ -13,15 +14,21 @@ import av
 from anyio import open_file
 
 from trt_vos.errors import InputError
+from trt_vos.runtime.media.sources.contract import Source
+from trt_vos.runtime.media.sources.opening import open_source
 from trt_vos.storage import draft_folder
 
 # FFmpeg's other formats include playlists, which would make it read other files and URLs.
 _FORMATS = "mov,matroska,avi,mpegts,mpeg,mxf,flv,ogg,asf,gif,dv,ivf,yuv4mpegpipe,h264,hevc"
+_CHECKING_SECONDS = 2
 
 
 def _file_name(given: str) -> str:
     """What the browser sends is only a title, never a place."""
-    stem, _, ending = re.sub(r"[^\w .()+-]", "_", given).rpartition(".")
+    letters = unicodedata.normalize("NFC", given)
+    # Letters, their accents and numbers stay, in any script.
+    safe = (x if unicodedata.category(x)[0] in "LMN" or x in " .()+-" else "_" for x in letters)
+    stem, _, ending = "".join(safe).rpartition(".")
     return f"{(stem or ending).strip(' .')[:50] or 'clip'}.{ending[:8] if stem else 'video'}"
 
 
@@ -37,16 +44,45 @@ async def received(name: str, body: AsyncIterator[bytes], folder: Path) -> Async
         yield path
 
 
-def check_is_video(path: Path) -> None:
+def _container(path: Path) -> av.container.InputContainer:
+    return av.open(
+        f"file:{path}", options={"format_whitelist": _FORMATS}, metadata_errors="replace"
+    )
+
+
+@contextmanager
+def checked_video(path: Path) -> Iterator[Source]:
+    """The upload as a clip. Errors name the file as its sender knows it."""
     try:
-        av.open(
-            f"file:{path}", options={"format_whitelist": _FORMATS}, metadata_errors="replace"
-        ).close()
+        with _container(path) as container:
+            has_picture = bool(container.streams.video)
     except (av.FFmpegError, ValueError) as error:
         raise InputError(
-            f"{path.name} is not a video that can be dropped here, such as MP4, MOV, MKV or WebM; "
-            "give a folder of frames to `trt-vos studio`"
+            f"{path.name} is not a video, or was not copied or recorded to its end; "
+            "drop a whole MP4, MOV, MKV or WebM file"
         ) from error
+    if not has_picture:
+        raise InputError(f"{path.name} has no picture; drop a video")
+    try:
+        with closing(open_source(path)) as source:
+            yield source
+    except InputError as error:
+        raise InputError(str(error).replace(str(path), path.name)) from error
+
+
+def is_damaged(source: Source) -> bool:
+    """Whether its index reaches beyond the file's end, or some seconds of decoding fail."""
+    assert source.file is not None
+    with _container(source.file) as container:
+        index = container.streams.video[0].index_entries
+        if len(index) and index[-1].pos + index[-1].size > source.file.stat().st_size:
+            return True
+    deadline = time.monotonic() + _CHECKING_SECONDS
+    with closing(source.count_to(None)) as frames:
+        for _ in frames:
+            if time.monotonic() > deadline:
+                break
+    return source.problem is not None
 
 
 def placed(upload: Path, parent: Path, first_choice: Path | None) -> Path:

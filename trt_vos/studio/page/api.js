@@ -19,6 +19,11 @@ export class Refusal extends Error {
   }
 }
 
+/** @param {unknown} error */
+export const isForOtherClip = (error) => error instanceof Refusal && error.status === 409;
+
+export const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+
 /**
  * The clip's key keeps a request that is late from acting on another clip.
  * @param {string} path below /api/
@@ -37,7 +42,7 @@ export function address(path, query = {}) {
  */
 export async function request(url, options) {
   const response = await fetch(url, options).catch(() => {
-    throw new Unreachable("the server cannot be reached");
+    throw new Unreachable("the studio cannot be reached");
   });
   if (response.ok) return response;
   const reply = await response.json().catch(() => ({}));

@@ -69,11 +69,15 @@ function aim(zoom, [x, y]) {
  */
 export function zoomBy(factor, fixed = null) {
   const { zoom, centre } = state.camera ?? fitted();
-  const wanted = Math.min(zoom * factor, Math.max(MAX_ZOOM, 2 * fitted().zoom));
-  if (wanted <= fitted().zoom) return update({ camera: null });
+  const fit = fitted().zoom;
+  const wanted = Math.max(Math.min(zoom * factor, Math.max(MAX_ZOOM, 2 * fit)), Math.min(fit, 1));
+  if (zoom > fit ? wanted <= fit : wanted === fit) return update({ camera: null });
   const [x, y] = fixed ?? centre;
   aim(wanted, [x + ((centre[0] - x) * zoom) / wanted, y + ((centre[1] - y) * zoom) / wanted]);
 }
+
+/** One CSS pixel for each of the frame's. */
+export const zoomToActualSize = () => aim(1, (state.camera ?? fitted()).centre);
 
 /**
  * Move the frame so that the point that was `held` comes to lie where `now` does.

@@ -1,15 +1,30 @@
 // All that a key or a button can do. The list of shortcuts is made from this table.
 
-import { address, post } from "./api.js";
-import { zoomBy } from "./camera.js";
+import { zoomBy, zoomToActualSize } from "./camera.js";
 import { find } from "./dom.js";
-import { doubtStarts } from "./doubts.js";
-import { edit, editsDone } from "./edits.js";
+import { doubtAtHand } from "./doubts.js";
+import { edit } from "./edits.js";
 import { showExport } from "./exporting.js";
-import { complain } from "./notices.js";
-import { chooseVideo } from "./opening.js";
-import { isBusy, isOnline, laneOf, seek, state, update } from "./store.js";
-import { cancelGesture } from "./tools.js";
+import { showFind } from "./finding.js";
+import { showJoin, showLeaveOut, split } from "./identities.js";
+import { chooseVideo, goHome } from "./opening.js";
+import {
+  dismissAndGoOn,
+  goToDoubt,
+  goToMark,
+  goToObject,
+  newObject,
+  play,
+  resizeBrush,
+  selectNext,
+  setBound,
+  stop,
+  track,
+  travel,
+} from "./actions.js";
+import { holds, isFree, isOnline, laneOf, seek, state, titleOf, update } from "./store.js";
+
+/** @import { Lane } from "./types.js" */
 
 /**
  * @typedef {object} Command
@@ -20,8 +35,9 @@ import { cancelGesture } from "./tools.js";
  * @property {() => boolean} [isChosen]
  */
 
-const isMarked = () => isOnline() && state.project?.objects.some((lane) => lane.marks.length);
-const canTrack = () => isMarked() && !isBusy();
+const markedLanes = () => state.project?.objects.filter((lane) => lane.marks.length) ?? [];
+const hasWork = () => markedLanes().length || state.unsaved || state.project?.searching.length;
+const canTrack = () => isOnline() && isFree() && hasWork();
 const selected = () => (isOnline() ? laneOf(state.selected) : undefined);
 
 /**
@@ -51,83 +67,19 @@ const view = (name, label, key) => ({
   isChosen: () => state.view === name,
 });
 
-/** @param {string} kind */
-const onFrame = (kind) => () => edit({ kind, frame: state.frame, id: state.selected });
-
-/** @param {"undo" | "redo"} kind */
-async function travel(kind) {
-  const frame = (await edit({ kind }))?.frame;
-  if (typeof frame === "number") seek(frame);
-}
-
-/** @param {"both" | "forward" | "backward"} direction */
-async function track(direction) {
-  await editsDone();
-  update({ followsTracking: true, isPlaying: false });
-  await post(address("track", { direction })).catch(complain);
-}
-
-function newObject() {
-  const id = Math.max(state.project?.next_id ?? 1, (state.selected ?? 0) + 1);
-  edit({ kind: "describe", id });
-  const marksAnew = state.tool !== "subtract" && state.tool !== "eraser" && state.tool !== "pan";
-  update({
-    selected: id,
-    tool: marksAnew ? state.tool : state.studio?.takes_clicks ? "add" : "brush",
-  });
-}
-
-/** @param {number} step */
-function selectNext(step) {
-  const ids = state.project?.objects.map((lane) => lane.id) ?? [];
-  update({ selected: ids.at((ids.indexOf(state.selected ?? 0) + step) % ids.length) ?? null });
-}
-
 /**
- * After the last place comes the first.
- * @param {{frame: number, id: number}[]} places
- * @param {number} step 1 or -1
+ * A command for the selected object, once that has marks.
+ * @param {string} label
+ * @param {string} key
+ * @param {(lane: Lane) => unknown} run
+ * @returns {Command}
  */
-function goToNext(places, step) {
-  places.sort((a, b) => (a.frame - b.frame) * step);
-  const place = places.find(({ frame }) => (frame - state.frame) * step > 0) ?? places.at(0);
-  if (!place) return;
-  seek(place.frame);
-  update({ selected: place.id });
-}
-
-/** @param {number} step */
-const goToDoubt = (step) => goToNext(state.project ? doubtStarts(state.project) : [], step);
-
-/** @param {number} step */
-function goToMark(step) {
-  const lanes = state.project?.objects ?? [];
-  goToNext(
-    lanes.flatMap(({ id, marks }) => marks.map(({ frame }) => ({ frame, id }))),
-    step,
-  );
-}
-
-function play() {
-  const { project, frame, isPlaying } = state;
-  const isAtEnd = project && (frame === project.end || frame === project.clip.frames - 1);
-  seek(isAtEnd && !isPlaying ? project.start : frame);
-  update({ isPlaying: !isPlaying });
-}
-
-/** @param {number} factor */
-function resizeBrush(factor) {
-  const size =
-    factor > 1 ? Math.ceil(state.brushSize * factor) : Math.floor(state.brushSize * factor);
-  update({ brushSize: Math.max(1, Math.min(200, size)) });
-}
-
-/** On the frame where it is already, a bound is lifted. @param {"start" | "end"} bound */
-function setBound(bound) {
-  const { project, frame } = state;
-  const value = project?.[bound] !== frame ? frame : bound === "start" ? 0 : null;
-  edit({ kind: "span", start: project?.start, end: project?.end, [bound]: value });
-}
+const onObject = (label, key, run) => ({
+  label,
+  keys: [key],
+  run: () => run(/** @type {Lane} */ (selected())),
+  isEnabled: () => selected()?.marks.length,
+});
 
 /** @type {Record<string, Record<string, Command>>} */
 export const GROUPS = {
@@ -139,23 +91,21 @@ export const GROUPS = {
     eraser: tool("eraser", "Eraser", "E"),
     smaller: { label: "Smaller brush", keys: ["["], run: () => resizeBrush(0.8) },
     larger: { label: "Larger brush", keys: ["]"], run: () => resizeBrush(1.25) },
-    absent: {
-      label: "The object is absent on this frame",
-      keys: ["X"],
-      run: onFrame("absent"),
-      isEnabled: () => selected()?.marks.length,
-    },
-    end: {
-      label: "Track the object no further",
-      keys: ["Shift+X"],
-      run: onFrame("end"),
-      isEnabled: () => selected()?.marks.length,
-    },
+    absent: onObject("The object is absent on this frame", "X", ({ id }) =>
+      edit({ kind: "absent", frame: state.frame, id }),
+    ),
+    leaveOut: onObject("The object is absent for a shot or a range", "R", showLeaveOut),
+    end: onObject("Track the object no further", "Shift+X", (lane) =>
+      edit({ kind: "end", frame: state.frame, id: lane.id }, () => `Ended ${titleOf(lane)} here`),
+    ),
     clear: {
       label: "Clear the object's marks on this frame",
       keys: ["Backspace", "Delete"],
-      run: onFrame("clear"),
-      isEnabled: () => selected()?.marks.some(({ frame }) => frame === state.frame),
+      run: () =>
+        edit({ kind: "clear", frame: state.frame, id: state.selected }, () => "Cleared the marks"),
+      isEnabled: () =>
+        selected()?.marks.some(({ frame }) => frame === state.frame) ||
+        holds(selected()?.absent_frames ?? [], state.frame),
     },
     undo: {
       label: "Undo",
@@ -172,6 +122,18 @@ export const GROUPS = {
   },
   Objects: {
     newObject: { label: "New object", keys: ["N"], run: newObject, isEnabled: isOnline },
+    find: {
+      label: "Find objects",
+      keys: ["Shift+N"],
+      run: showFind,
+      isEnabled: () => isOnline() && isFree() && state.studio?.takes_clicks,
+    },
+    split: onObject("It is another object from this frame on", "Shift+S", split),
+    join: {
+      ...onObject("Join it with another", "Shift+J", showJoin),
+      isEnabled: () => selected()?.marks.length && markedLanes().length > 1,
+    },
+    goToObject: onObject("Go to where it shows next", "G", goToObject),
     above: { label: "Select the one above", keys: ["↑"], run: () => selectNext(-1) },
     below: { label: "Select the one below", keys: ["↓"], run: () => selectNext(1) },
     hide: {
@@ -185,10 +147,12 @@ export const GROUPS = {
     overlay: view("overlay", "Overlay", "1"),
     matte: view("matte", "Matte", "2"),
     cutout: view("cutout", "Cut-out", "3"),
+    blurred: view("blurred", "Blur", "4"),
     pan: tool("pan", "Pan", "H"),
     zoomIn: { label: "Zoom in", keys: ["+", "="], run: () => zoomBy(1.5, state.pointer) },
     zoomOut: { label: "Zoom out", keys: ["-"], run: () => zoomBy(1 / 1.5, state.pointer) },
     fit: { label: "Fit the frame", keys: ["F"], run: () => update({ camera: null }) },
+    actualSize: { label: "Actual size", keys: ["0"], run: zoomToActualSize },
   },
   Tracking: {
     track: {
@@ -201,18 +165,18 @@ export const GROUPS = {
       label: "Track backward",
       keys: ["J"],
       run: () => track("backward"),
-      isEnabled: () => canTrack() && state.project?.left_backward,
+      isEnabled: () => canTrack() && (state.project?.left_backward || state.unsaved),
     },
     trackForward: {
       label: "Track forward",
       keys: ["L"],
       run: () => track("forward"),
-      isEnabled: () => canTrack() && state.project?.left_forward,
+      isEnabled: () => canTrack() && (state.project?.left_forward || state.unsaved),
     },
     stop: {
       label: "Stop",
       keys: ["Escape", "K"],
-      run: () => cancelGesture() || (isBusy() && post(address("stop")).catch(complain)),
+      run: stop,
       isEnabled: isOnline,
     },
     rangeIn: {
@@ -235,6 +199,12 @@ export const GROUPS = {
       keys: ["Shift+D"],
       run: () => goToDoubt(-1),
     },
+    dismiss: {
+      label: "Dismiss this doubt, and go on",
+      keys: ["C"],
+      run: dismissAndGoOn,
+      isEnabled: doubtAtHand,
+    },
     nextMark: { label: "Next marked frame", keys: ["M"], run: () => goToMark(1) },
     previousMark: { label: "Previous marked frame", keys: ["Shift+M"], run: () => goToMark(-1) },
     play: { label: "Play or pause", keys: ["Space"], run: play },
@@ -246,6 +216,7 @@ export const GROUPS = {
     last: { label: "Last frame", keys: ["End"], run: () => seek(Infinity) },
   },
   Files: {
+    home: { label: "Recent projects", keys: ["Shift+H"], run: goHome, isEnabled: isOnline },
     open: {
       label: "Open a video",
       keys: ["Ctrl+O"],

@@ -2,7 +2,7 @@
 
 import { Refusal, address, request } from "./api.js";
 import { byId, pause, setText } from "./dom.js";
-import { clearNotices, notify } from "./notices.js";
+import { clearNotices, notify, offerUndo } from "./notices.js";
 import { laneOf, state, update, watch } from "./store.js";
 
 /** @import { Project, Studio } from "./types.js" */
@@ -19,12 +19,10 @@ function keepPlace() {
 
 /** @param {Project} project */
 function open(project) {
-  keepPlace();
   const frame = project.objects[0]?.first_frame ?? project.start;
   const place = JSON.parse(sessionStorage[project.clip.out] ?? "{}");
   update({ frame, selected: null, camera: null, view: "overlay", ...place });
   update({ prepared: null, shown: null, hover: null, gestures: [], isPlaying: false });
-  clearNotices();
 }
 
 /** @param {Studio} studio */
@@ -32,7 +30,12 @@ export function receive(studio) {
   const [earlier, project] = [state.project, studio.project];
   const isSameClip = earlier?.clip.key === project?.clip.key;
   if (earlier && project && isSameClip && project.revision < earlier.revision) return;
-  if (project && !isSameClip) open(project);
+  if (!isSameClip) {
+    keepPlace();
+    clearNotices();
+    for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+    if (project) open(project);
+  }
   const wasListed = Boolean(laneOf(state.selected));
   update({ studio, project });
   if (!studio.takes_clicks && ["add", "subtract", "box"].includes(state.tool)) {
@@ -48,6 +51,11 @@ export function receive(studio) {
   for (const warning of project.warnings) {
     if (!(isSameClip && earlier?.warnings.includes(warning)))
       notify("warning", warning, { stays: true });
+  }
+  const { notice } = project;
+  if (notice && earlier && isSameClip && notice.number !== earlier.notice?.number) {
+    if (notice.edit_number === null) notify("warning", notice.text, { stays: true });
+    else offerUndo(notice.text, notice.edit_number, "warning");
   }
   if (project.failure !== earlier?.failure) {
     failureNotice?.remove();
@@ -84,8 +92,12 @@ addEventListener("pagehide", keepPlace);
 watch(() => {
   const saved = state.unsaved ? "Your last edit is not saved yet." : "Your work is saved.";
   const messages = {
-    lost: `The server cannot be reached. ${saved} This page goes on when it is back.`,
-    refused: `The server was started again. ${saved} Open the address that it printed.`,
+    lost:
+      `The studio cannot be reached. ${saved} If you start it again, use the new tab that it ` +
+      "opens, or the address that it prints. This tab goes on only if that address is the same.",
+    refused:
+      `The studio was started again. ${saved} Use the new tab that it opened, ` +
+      "or the address that it printed.",
     connecting: "",
     open: "",
   };

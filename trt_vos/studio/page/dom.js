@@ -86,3 +86,9 @@ export function onNextPaint(draw) {
 
 /** @param {number} milliseconds */
 export const pause = (milliseconds) => new Promise((done) => setTimeout(done, milliseconds));
+
+/**
+ * A handler that ignores the second click of a double click, which would land on the next row.
+ * @param {() => unknown} act
+ */
+export const once = (act) => (/** @type {MouseEvent} */ event) => event.detail > 1 || act();

@@ -1,6 +1,6 @@
 // Fetches the wanted frame together with its masks, and plays the clip.
 
-import { address, request } from "./api.js";
+import { address, isForOtherClip, request } from "./api.js";
 import { messageOf } from "./notices.js";
 import { outlineOf } from "./outlines.js";
 import { isOnline, state, update, watch } from "./store.js";
@@ -8,7 +8,6 @@ import { isOnline, state, update, watch } from "./store.js";
 /** @import { FrameMasks, Project } from "./types.js" */
 
 const KEPT = 12;
-const AHEAD = 2; // frames that are fetched early while playing
 
 /**
  * Remembers the latest few results of `load`, by address.
@@ -38,16 +37,21 @@ const masksAt = remembering(async (response) => {
   return { name, status, outlines: shapes.map(outlineOf) };
 });
 
+/** The blurred view is drawn by the server, just as it would be exported. */
+export const wantedLook = () => (state.view === "blurred" ? JSON.stringify(state.edging) : "");
+
 /**
  * @param {Project} project
  * @param {number} index
  */
 async function load({ masks_revision: revision }, index) {
+  const [look, query] = [wantedLook(), { revision: String(revision) }];
+  const concealed = address(`frames/${index}/concealed`, { ...query, ...state.edging });
   const [picture, masks] = await Promise.all([
-    pictureAt(address(`frames/${index}`)),
-    masksAt(address(`frames/${index}/masks`, { revision: String(revision) })),
+    pictureAt(look ? concealed : address(`frames/${index}`)),
+    masksAt(address(`frames/${index}/masks`, query)),
   ]);
-  return { index, revision, ...picture, ...masks };
+  return { index, revision, look, ...picture, ...masks };
 }
 
 let isLoading = false;
@@ -58,8 +62,11 @@ async function catchUp() {
   const { project, frame, shown } = state;
   if (!isOnline()) failed = "";
   if (!project || !isOnline() || isLoading) return;
-  const wanted = [project.clip.key, frame, project.masks_revision].join();
-  const isShown = shown?.index === frame && shown.revision === project.masks_revision;
+  const wanted = [project.clip.key, frame, project.masks_revision, wantedLook()].join();
+  const isShown =
+    shown?.index === frame &&
+    shown.revision === project.masks_revision &&
+    shown.look === wantedLook();
   if (isShown && state.frameFailure) update({ frameFailure: null });
   if (isShown || wanted === failed) return;
   isLoading = true;
@@ -69,31 +76,28 @@ async function catchUp() {
     if (state.project?.clip.key === project.clip.key) update({ shown: loaded, frameFailure: null });
   } catch (error) {
     failed = wanted;
-    update({ frameFailure: messageOf(error), isPlaying: false });
+    if (!isForOtherClip(error)) update({ frameFailure: messageOf(error), isPlaying: false });
   }
   isLoading = false;
   update();
 }
 
 let timer = 0;
-let due = 0;
 
-/** Every frame is shown, so on a slow machine it plays slowly. */
+/** The wanted frame follows the clock, so `catchUp` drops those that it has no time for. */
 function play() {
-  const { project, frame, shown, isPlaying } = state;
-  if (!project || !isPlaying || timer || shown?.index !== frame) return;
-  const last = frame <= (project.end ?? -1) ? (project.end ?? 0) : project.clip.frames - 1;
-  if (frame >= last) return update({ isPlaying: false });
-  due = Math.max(due + 1000 / project.clip.rate, performance.now());
-  timer = setTimeout(() => {
+  const { project, frame, isPlaying } = state;
+  if (!isPlaying) {
+    clearInterval(timer);
     timer = 0;
-    update(state.isPlaying ? { frame: frame + 1 } : {});
-  }, due - performance.now());
-  // One after the other, since the server decodes in order.
-  (async () => {
-    for (let next = frame + 1; next <= Math.min(last, frame + AHEAD); next++)
-      await load(project, next);
-  })().catch(() => "the frame's own turn will tell");
+  }
+  if (!isPlaying || timer || !project) return;
+  const last = frame <= (project.end ?? -1) ? (project.end ?? 0) : project.clip.frames - 1;
+  const [began, each] = [performance.now(), 1000 / project.clip.rate];
+  timer = setInterval(() => {
+    const due = Math.min(last, frame + Math.floor((performance.now() - began) / each));
+    if (due !== state.frame || due === last) update({ frame: due, isPlaying: due < last });
+  }, each / 4);
 }
 
 watch(catchUp);

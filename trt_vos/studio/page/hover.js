@@ -62,7 +62,8 @@ whenSteady(REST_ON_FRAME, preparation, async () => {
 /** The click that the pointer would make, as JSON. */
 function click() {
   const { project, pointer, tool, prepared, unsaved, gestures } = state;
-  const isClicking = (tool === "add" || tool === "subtract") && !unsaved && !gestures.length;
+  const isClicking =
+    (tool === "add" || tool === "subtract") && !unsaved && !gestures.length && state.space === "up";
   if (!project || !pointer || !isClicking || restingFrame()?.index !== prepared) return null;
   const [x, y] = pointer;
   const id = state.selected ?? project.next_id;

@@ -1,55 +1,67 @@
 // The list of objects.
 
-import { byId, make, setIcon } from "./dom.js";
+import { byId, find, make, once, setIcon } from "./dom.js";
 import { edit } from "./edits.js";
-import { isOnline, laneOf, state, titleOf, update, watch } from "./store.js";
+import { remove } from "./identities.js";
+import { laneOf, state, titleOf, update, watchOnly } from "./store.js";
 
 /** @import { Lane } from "./types.js" */
 
 const list = byId("objects");
-/** @type {Map<number, {item: HTMLLIElement, show: (lane: Lane) => void}>} */
+const filter = find("#filter", HTMLInputElement);
+/** @type {Map<number, ReturnType<typeof newRow>>} */
 const rows = new Map();
 let revealed = state.selected;
 
+/**
+ * What is typed is saved at once, and is undone as one edit.
+ * @param {number} id
+ * @param {"name" | "class_name" | "colour"} key
+ * @param {Partial<HTMLInputElement>} properties
+ */
+function newField(id, key, properties) {
+  const input = make("input", { type: "text", maxLength: 200, spellcheck: false, ...properties });
+  let [before, continues] = ["", false];
+  function save() {
+    // Half of an emoji is left where the length's limit cuts one.
+    edit({ kind: "describe", id, [key]: input.value.replace(/\p{Surrogate}/gu, ""), continues });
+    continues = true;
+  }
+  input[key === "colour" ? "onchange" : "oninput"] = save;
+  input.onkeydown = ({ key: pressed, isComposing }) => {
+    if (isComposing) return;
+    if (pressed === "Escape" && input.value !== before) {
+      input.value = before;
+      save();
+    }
+    if (pressed === "Escape" || pressed === "Enter") input.blur();
+  };
+  input.onfocus = () => {
+    [before, continues] = [input.value, false];
+    update({ selected: id });
+  };
+  input.onblur = () => update();
+  return input;
+}
+
 /** @param {number} id */
 function newRow(id) {
-  /**
-   * @param {"name" | "class_name" | "colour"} key
-   * @param {Partial<HTMLInputElement>} properties
-   */
-  function field(key, properties) {
-    const input = make("input", { type: "text", maxLength: 200, spellcheck: false, ...properties });
-    input.onchange = () => edit({ kind: "describe", id, [key]: input.value });
-    input.onkeydown = ({ key: pressed }) => {
-      if (pressed === "Escape") input.value = laneOf(id)?.[key] ?? "";
-      if (pressed === "Escape" || pressed === "Enter") input.blur();
-    };
-    input.onfocus = () => update({ selected: id });
-    return input;
-  }
-
   const fields = {
-    colour: field("colour", { type: "color", ariaLabel: "Colour" }),
-    name: field("name", { className: "name", ariaLabel: "Name", placeholder: `Object ${id}` }),
-    class_name: field("class_name", {
+    colour: newField(id, "colour", { type: "color", ariaLabel: "Colour" }),
+    name: newField(id, "name", {
+      className: "name",
+      ariaLabel: "Name",
+      placeholder: `Object ${id}`,
+    }),
+    class_name: newField(id, "class_name", {
       className: "class",
       ariaLabel: "Class",
       placeholder: "No class",
     }),
   };
-  const hide = make("button", {
-    onclick: () => edit({ kind: "describe", id, hidden: !laneOf(id)?.hidden }),
-  });
-  const remove = make("button", { onclick: () => edit({ kind: "delete", id }) });
-  setIcon(remove, "remove");
-  const item = make(
-    "li",
-    {},
-    fields.colour,
-    make("div", {}, fields.name, fields.class_name),
-    hide,
-    remove,
-  );
+  const [hide, bin] = [make("button"), make("button")];
+  setIcon(bin, "remove");
+  const item = make("li", {}, ...Object.values(fields), hide, bin);
   item.onclick = ({ target }) => {
     if (target instanceof Element && !target.closest("button")) update({ selected: id });
   };
@@ -60,39 +72,59 @@ function newRow(id) {
       const isEdited =
         state.unsaved || (fields[key] === document.activeElement && key !== "colour");
       if (!isEdited || !item.isConnected) fields[key].value = lane[key] ?? "";
+      if (key !== "colour") fields[key].title = lane[key] ?? "";
     }
-    item.ariaCurrent = String(id === state.selected);
+    const words = `${titleOf(lane)} ${lane.class_name ?? ""}`.toLowerCase();
+    item.hidden = !words.includes(filter.value.trim().toLowerCase()) && id !== state.selected;
     item.classList.toggle("is-hidden", lane.hidden);
     hide.title = hide.ariaLabel = `${lane.hidden ? "Show" : "Hide"} ${titleOf(lane)}`;
-    remove.title = remove.ariaLabel = `Remove ${titleOf(lane)}`;
+    bin.title = bin.ariaLabel = `Remove ${titleOf(lane)}`;
+    hide.onclick = () => edit({ kind: "describe", id, hidden: !lane.hidden });
+    bin.onclick = once(() => remove(lane));
     setIcon(hide, lane.hidden ? "hidden" : "shown");
   }
-  return { item, show };
+  return { item, show, name: fields.name };
 }
 
-/** @type {unknown[]} */
-let drawnFrom = [];
-
-watch(() => {
-  const lanes = state.project?.objects ?? [];
-  const sources = [lanes, state.selected, state.unsaved, isOnline()];
-  if (sources.every((source, n) => source === drawnFrom[n])) return;
-  drawnFrom = sources;
-  list.inert = !isOnline();
+function drawRows() {
+  const ids = state.project?.objects.map(({ id }) => id) ?? [];
+  // A new object has its row before the server has heard of it, so that no typing is lost.
+  if (state.unsaved && state.selected && !laneOf(state.selected)) ids.push(state.selected);
   for (const [id, { item }] of rows) {
-    if (laneOf(id)) continue;
+    if (ids.includes(id)) continue;
     item.remove();
     rows.delete(id);
   }
-  for (const [place, lane] of lanes.entries()) {
-    const row = rows.get(lane.id) ?? newRow(lane.id);
-    rows.set(lane.id, row);
-    row.show(lane);
+  for (const [place, id] of ids.entries()) {
+    const [row, lane] = [rows.get(id) ?? newRow(id), laneOf(id)];
+    rows.set(id, row);
+    if (lane) row.show(lane);
+    row.item.ariaCurrent = String(id === state.selected);
     if (!row.item.isConnected) list.insertBefore(row.item, list.children[place] ?? null);
   }
   const selected = rows.get(state.selected ?? 0);
-  if (selected && revealed !== state.selected) {
+  if (selected && revealed !== state.selected && state.panel === "objects") {
     selected.item.scrollIntoView({ block: "nearest" });
     revealed = state.selected;
   }
-});
+  if (state.naming) {
+    byId("objects-panel").hidden = false; // nothing hidden takes the keyboard
+    rows.get(state.naming)?.name.focus();
+    update({ naming: null });
+  }
+}
+
+filter.oninput = () => update();
+
+watchOnly(
+  () => [state.project?.clip.out],
+  () => {
+    rows.clear();
+    list.replaceChildren();
+    filter.value = "";
+  },
+);
+watchOnly(() => {
+  const { project, selected, unsaved, naming, panel } = state;
+  return [project, selected, unsaved, naming, panel, filter.value, document.activeElement];
+}, drawRows);

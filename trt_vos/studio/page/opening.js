@@ -2,11 +2,13 @@
 
 import { address } from "./api.js";
 import { receive } from "./connection.js";
+import { ask } from "./dialogs.js";
 import { byId, find, setText } from "./dom.js";
-import { editsDone } from "./edits.js";
+import { editsDone, order } from "./edits.js";
 import { complain } from "./notices.js";
-import { state } from "./store.js";
+import { isBusy, state } from "./store.js";
 
+const DAMAGED = 412;
 const chooser = find("#file", HTMLInputElement);
 const cover = byId("dropping");
 let isSending = false;
@@ -20,20 +22,28 @@ function say(text) {
 /**
  * `fetch` cannot tell how much has been sent.
  * @param {File} file
+ * @param {boolean} acceptsDamage
  * @returns {Promise<XMLHttpRequest>}
  */
-function send(file) {
+function send(file, acceptsDamage) {
   return new Promise((done, fail) => {
     const sending = new XMLHttpRequest();
-    sending.open("PUT", address("clip", { name: file.name }));
+    sending.open("PUT", address("clip", { name: file.name, accept_damage: String(acceptsDamage) }));
     sending.responseType = "json";
     sending.upload.onprogress = ({ loaded, total }) =>
       say(`Opening ${file.name}… ${Math.floor((100 * loaded) / total)}%`);
     sending.onload = () => done(sending);
     sending.onerror = () => fail(new Error(`${file.name} could not be sent; is it a folder?`));
+    say(`Opening ${file.name}…`);
     sending.send(file);
   });
 }
+
+const mayLeave = async () =>
+  !isBusy() ||
+  ask("The studio is at work on this clip. What is done so far stays.", "Stop and leave");
+
+export const goHome = async () => (await mayLeave()) && order(address("close"));
 
 /** @param {FileList | null | undefined} files */
 async function open(files) {
@@ -45,21 +55,28 @@ async function open(files) {
   try {
     if (files.length > 1) throw new Error("drop one video at a time");
     if (file.size > most) {
-      throw new Error(
-        `${file.name} is over the limit of ${most / 2 ** 20} MB; give it to the command`,
-      );
+      const limit = `${most / 2 ** 20} MB`;
+      throw new Error(`${file.name} is over ${limit}, so name it when you start the studio`);
     }
-    say(`Opening ${file.name}…`);
+    const isWanted = await mayLeave();
     await editsDone();
-    const { status, response } = await send(file);
+    let sent = isWanted ? await send(file, false) : null;
+    if (sent?.status === DAMAGED) {
+      say("");
+      const text = `${sent.response.detail}. Do you want to work on the frames that are left?`;
+      sent = (await ask(text, "Open it")) ? await send(file, true) : null;
+    }
+    if (!sent) return;
+    const { status, response } = sent;
     if (status !== 200) throw new Error(response?.detail ?? `the server failed (${status})`);
     receive(response);
   } catch (error) {
     complain(error);
+  } finally {
+    isSending = false;
+    chooser.value = "";
+    say("");
   }
-  isSending = false;
-  chooser.value = "";
-  say("");
 }
 
 export const chooseVideo = () => chooser.click();

@@ -1,7 +1,7 @@
 // Masks as paths that follow the pixels' edges, and so are exact at any zoom.
 
-/** @import { Shape } from "./types.js" */
-/** @typedef {{id: number, area: Path2D, edge: Path2D}} Outline */
+/** @import { Point, Shape } from "./types.js" */
+/** @typedef {{id: number, area: Path2D, edge: Path2D, top: Point}} Outline */
 
 /**
  * @param {Shape} shape
@@ -28,5 +28,5 @@ export function outlineOf({ id, top, rows }) {
     }
     above = row;
   }
-  return { id, area, edge };
+  return { id, area, edge, top: [(rows[0][0] + rows[0][1]) / 2, top] };
 }

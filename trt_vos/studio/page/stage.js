@@ -2,13 +2,16 @@
 
 import { canvas, frameToCanvas, zoom } from "./camera.js";
 import { byId, freshContext, onNextPaint, setText } from "./dom.js";
+import { wantedLook } from "./frames.js";
 import { laneOf, state, watch } from "./store.js";
+import { FONT } from "./strip.js";
 
 /** @import { Gesture, Shown } from "./store.js" */
 /** @import { Corners, Point } from "./types.js" */
 /** @typedef {CanvasRenderingContext2D} Context */
 
 const CRISP_FROM = 3; // the zoom from which pixels are drawn as squares
+const LABEL_LETTERS = 20;
 const SQUARE = 10; // of the chequerboard
 
 /**
@@ -61,18 +64,37 @@ const chequers = (() => {
 
 /**
  * @param {Context} context
+ * @param {Point} point the label stands on it
+ * @param {string} text
+ * @param {string} colour
+ * @param {boolean} isSelected
+ */
+function drawLabel(context, [frameX, frameY], text, colour, isSelected) {
+  const { x, y } = frameToCanvas().transformPoint({ x: frameX, y: frameY });
+  Object.assign(context, { font: `600 ${FONT}`, textAlign: "center" });
+  const [wide, bottom] = [context.measureText(text).width + 8, Math.max(y - 2, 15)];
+  context.fillStyle = isSelected ? colour : "#0c0e12c0";
+  context.fillRect(x - wide / 2, bottom - 15, wide, 15);
+  context.fillStyle = isSelected ? "#0c0e12" : colour;
+  context.fillText(text, x, bottom - 4);
+}
+
+/**
+ * @param {Context} context
  * @param {Shown} shown
  */
 function drawFrame(context, { picture, outlines }) {
   const visible = outlines.flatMap((outline) => {
     const lane = laneOf(outline.id);
-    return lane && !lane.hidden ? [{ ...outline, colour: lane.colour }] : [];
+    return lane && !lane.hidden ? [{ ...outline, colour: lane.colour, name: lane.name }] : [];
   });
   const all = new Path2D();
   for (const { area } of state.view === "overlay" ? [] : visible) all.addPath(area);
   const { a, d, e, f } = frameToCanvas();
   context.fillStyle =
-    state.view === "cutout" ? (context.createPattern(chequers, "repeat") ?? "") : "#000";
+    state.view === "cutout"
+      ? (state.backdrop ?? context.createPattern(chequers, "repeat") ?? "")
+      : "#000";
   context.fillRect(e, f, picture.width * a, picture.height * d);
   if (state.view === "matte") return tint(context, all, "#fff");
   inFrame(context, () => {
@@ -83,6 +105,16 @@ function drawFrame(context, { picture, outlines }) {
   for (const { id, area, edge, colour } of state.view === "overlay" ? visible : []) {
     tint(context, area, `${colour}${id === state.selected ? "70" : "55"}`);
     trace(context, edge, colour, id === state.selected ? 1.75 : 1.25);
+  }
+  if (state.view !== "overlay" || (state.project?.objects.length ?? 0) < 2) return;
+  for (const { id, top, colour, name } of visible) {
+    drawLabel(
+      context,
+      top,
+      [...(name ?? String(id))].slice(0, LABEL_LETTERS).join(""),
+      colour,
+      id === state.selected,
+    );
   }
 }
 
@@ -147,7 +179,11 @@ function drawMarks(context, index) {
     trace(context, hover.edge, "#fff", 1.25);
   }
   const lane = laneOf(state.selected);
-  const marked = lane && !lane.hidden && lane.marks.find((mark) => mark.frame === index);
+  const marked =
+    state.view === "overlay" &&
+    lane &&
+    !lane.hidden &&
+    lane.marks.find((mark) => mark.frame === index);
   if (marked) {
     if (marked.box) drawBox(context, marked.box, lane.colour);
     for (const point of marked.points) drawClick(context, point, false);
@@ -175,7 +211,10 @@ const redraw = onNextPaint(() => {
   canvas.dataset.frame = String(shown?.index ?? "");
   canvas.dataset.status = shown?.status ?? "";
   canvas.dataset.settled = String(
-    shown?.revision === state.project?.masks_revision && !state.gestures.length && !state.unsaved,
+    shown?.revision === state.project?.masks_revision &&
+      shown?.look === wantedLook() &&
+      !state.gestures.length &&
+      !state.unsaved,
   );
   canvas.dataset.hover = String(state.hover !== null);
 });

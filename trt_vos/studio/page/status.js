@@ -1,7 +1,8 @@
 // Says what is going on, and what to do next.
 
 import { byId, find, make, setText } from "./dom.js";
-import { doubtStarts, reasonsOn } from "./doubts.js";
+import { doubtsOn, reasonFor, watchedDoubts } from "./doubts.js";
+import { laneStatus } from "./lanes.js";
 import { isBusy, laneOf, state, titleOf, watch } from "./store.js";
 import { clock, counted, roughly, sentence } from "./words.js";
 
@@ -12,13 +13,14 @@ const PHASES = {
   waiting: "Starting",
   reading: "Reading the clip",
   settling: "Refining",
+  finding: "Finding objects",
   tracking: "Tracking",
   finishing: "Writing the overlay",
   exporting: "Exporting",
 };
 
 /** @param {Project} project */
-function activityText({ activity, failure, left_forward, left_backward, tracked }) {
+function activityText({ activity, failure, left_forward, left_backward, tracked, searching }) {
   if (activity?.is_asked) {
     const { phase, done, total, seconds_left: left } = activity;
     if (activity.is_stopping) return "Stopping…";
@@ -27,6 +29,7 @@ function activityText({ activity, failure, left_forward, left_backward, tracked 
   }
   const left = left_forward + left_backward;
   if (failure) return "Stopped by an error";
+  if (searching.length) return `${counted(left, "frame")} to search`;
   return left ? `${counted(left, "frame")} to track` : tracked.length ? "Up to date" : "";
 }
 
@@ -40,15 +43,17 @@ function hint(project) {
     const what = lane ? titleOf(lane) : "an object";
     return isPainting
       ? `Paint over ${what}.`
-      : `Click on ${what} in the picture, or drag a box round it.`;
+      : `Click on ${what} in the picture, or drag a box round it.${lane ? "" : " Find marks objects for you."}`;
   }
+  if (project.searching.length)
+    return `Press T to go on searching for: ${project.searching.join(", ")}.`;
   if (project.left_forward + project.left_backward) {
     return project.stored.length
       ? "Where a click changes too little, paint or drag a box. Press T to track what is not up to date."
       : "Click to add a part, and right-click to take one away. Press N for another object, and T to track.";
   }
-  return doubtStarts(project).length
-    ? "Press D for the next doubtful frame. Click or paint where a mask is wrong, then track again."
+  return watchedDoubts().length
+    ? "Press D for the next doubt. Mend the mask and track again, or press C to dismiss it."
     : "No frame is in doubt. Play the clip to check it, then export.";
 }
 
@@ -71,9 +76,14 @@ function badges(project) {
     tracked: "",
   };
   const isOutside = shown.index < project.start || shown.index > (project.end ?? Infinity);
-  const reasons = reasonsOn(project, shown.index).slice(0, MAX_REASONS);
+  const doubts = doubtsOn(shown.index);
+  const own = doubts.filter(({ id }) => id === state.selected);
+  const reasons = (own.length ? own : doubts).slice(0, MAX_REASONS).map(reasonFor);
+  const lane = laneOf(state.selected);
+  const status = lane?.marks.length && !own.length ? laneStatus(lane, shown.index) : "";
   return [
     ...reasons.map((text) => ["doubt", text]),
+    ["", lane && /absent|recognised/.test(status) ? `${titleOf(lane)}: ${status}` : ""],
     ["", isOutside ? "Outside the range" : statuses[shown.status]],
     ["", isPreparing && !isPlaying ? "Getting ready for clicks…" : ""],
   ].filter(([, text]) => text);
@@ -83,7 +93,7 @@ function badges(project) {
 function showProgress(project) {
   const { activity } = project;
   const progress = find("#progress", HTMLProgressElement);
-  setText(byId("activity"), activityText(project));
+  setText(byId("activity"), (byId("activity").title = activityText(project)));
   progress.hidden = byId("stop").hidden = !isBusy();
   byId("tracking").hidden = isBusy();
   if (activity?.total) progress.value = activity.done / activity.total;
@@ -98,11 +108,16 @@ function show(project) {
   setText(byId("saved"), unsaved ? "Saving…" : project.objects.length ? "Saved" : "");
   byId("saved").title = `In ${project.clip.out}`;
   const ownName = shown && Number(shown.name) !== shown.index ? `   ${shown.name}` : "";
-  setText(byId("position"), `/ ${project.clip.frames - 1}   ${clock(shown?.time ?? 0)}${ownName}`);
+  setText(byId("last-frame"), `/ ${project.clip.frames - 1}`);
+  setText(byId("time"), `   ${clock(shown?.time ?? 0)}${ownName}`);
   setText(byId("hint"), hint(project));
-  byId("on-frame").hidden = !laneOf(state.selected);
+  const lane = laneOf(state.selected);
+  byId("hint").classList.toggle("is-minor", project.stored.length > 0);
+  byId("on-frame").hidden = !lane || state.panel === "exports";
+  setText(byId("selected-title"), lane ? titleOf(lane) : "");
+  byId("go-to-object").hidden = Boolean(shown?.outlines.some(({ id }) => id === lane?.id));
 
-  const doubts = doubtStarts(project).length;
+  const doubts = watchedDoubts().length;
   byId("doubts").hidden = !doubts;
   setText(find("#doubts span", HTMLElement), `${doubts} to check`);
 
@@ -122,7 +137,7 @@ watch(() => {
   byId("welcome").hidden = !studio || project !== null;
   setText(byId("engine"), studio?.engine ?? "");
   setText(byId("title"), project?.clip.name ?? "trt-vos studio");
-  byId("title").title = studio?.engine ?? "";
+  byId("title").title = project?.clip.name ?? "";
   document.title = project ? `${project.clip.name} – trt-vos studio` : "trt-vos studio";
   if (project) show(project);
 });

@@ -14,13 +14,15 @@ const MIN_TICK_GAP = 80;
 export const FONT = `11px ${getComputedStyle(document.body).fontFamily}`;
 
 /**
- * Dims the frames outside the range, and draws the playhead.
+ * Dims the frames outside the range, and draws the cuts and the playhead.
  * @param {CanvasRenderingContext2D} context
  * @param {Project} project
  * @param {number} height
  */
-export function drawPlayhead(context, { start, end, clip }, height) {
+export function drawPlayhead(context, { start, end, clip, cuts }, height) {
   const { xOf } = measured();
+  context.fillStyle = "#f87171";
+  for (const cut of cuts) context.fillRect(Math.round(xOf(cut)) - 1, 0, 2, height);
   context.fillStyle = "#16191fc0";
   context.fillRect(xOf(0), 0, xOf(start) - xOf(0), height);
   if (end !== null) context.fillRect(xOf(end + 1), 0, xOf(clip.frames) - xOf(end + 1), height);

@@ -2,9 +2,9 @@
 
 import { address, request } from "./api.js";
 import { byId, onNextPaint } from "./dom.js";
-import { LANE, drawLanes, lanes } from "./lanes.js";
+import { LANE, drawLanes, laneStatus, lanes } from "./lanes.js";
 import { LEFT, bringInSight, inSight, measured, strip, zoomTimeline } from "./scale.js";
-import { seek, state, update, watch } from "./store.js";
+import { seek, state, titleOf, update, watch } from "./store.js";
 import { drawStrip } from "./strip.js";
 
 const SNAP = 6; // CSS pixels, to a mark or a keyframe
@@ -12,6 +12,12 @@ const timeline = byId("timeline");
 
 /** @param {MouseEvent} event */
 const xOfEvent = (event) => event.clientX - strip.getBoundingClientRect().left;
+
+/** @param {MouseEvent} event */
+function laneUnder({ target, clientY }) {
+  const place = Math.floor((clientY - byId("lane-room").getBoundingClientRect().top) / LANE);
+  return target === lanes ? state.project?.objects[place] : undefined;
+}
 
 let scrubs = 0;
 
@@ -33,8 +39,7 @@ async function scrubTo(x) {
 /** @param {PointerEvent} event */
 function press(event) {
   const [x, { xOf }] = [xOfEvent(event), measured()];
-  const place = Math.floor((event.clientY - lanes.getBoundingClientRect().top) / LANE);
-  const lane = event.target === lanes ? state.project?.objects[place] : undefined;
+  const lane = laneUnder(event);
   if (lane) update({ selected: lane.id });
   if (x < LEFT - SNAP) return;
   if (event.target instanceof Element) event.target.setPointerCapture(event.pointerId);
@@ -46,7 +51,11 @@ function press(event) {
 
 strip.onpointerdown = lanes.onpointerdown = press;
 timeline.onpointermove = (event) => {
-  if (state.isScrubbing) scrubTo(xOfEvent(event));
+  const [x, lane] = [xOfEvent(event), laneUnder(event)];
+  if (state.isScrubbing) scrubTo(x);
+  const status =
+    lane && x >= LEFT ? `: ${laneStatus(lane, Math.floor(measured().frameAt(x)))}` : "";
+  lanes.title = lane ? titleOf(lane) + status : "";
 };
 timeline.onlostpointercapture = () => update({ isScrubbing: false });
 
@@ -95,4 +104,5 @@ watch(() => {
   timeline.ariaValueMax = String((project?.clip.frames ?? 1) - 1);
   redraw();
 });
-new ResizeObserver(redraw).observe(strip);
+new ResizeObserver(redraw).observe(timeline);
+timeline.onscroll = redraw;

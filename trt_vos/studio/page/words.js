@@ -24,8 +24,25 @@ export function roughly(seconds) {
 }
 
 /**
- * The server's messages begin in lower case, for the terminal. A file's name keeps its spelling.
+ * @param {number} first
+ * @param {number} last
+ */
+export const framesText = (first, last) =>
+  first === last ? `frame ${first}` : `frames ${first} to ${last}`;
+
+/** @param {number} seconds since 1970 */
+export const dateText = (seconds) =>
+  new Date(seconds * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+
+/**
+ * The server's messages are written for the terminal: a cause, and then remedies. Those remedies
+ * that name a flag or a command are left out. A file's name keeps its spelling.
  * @param {string} message
  */
-export const sentence = (message) =>
-  message.replace(/^[a-z]+ /, (word) => word[0].toUpperCase() + word.slice(1)).replace(/\.?$/, ".");
+export function sentence(message) {
+  const [cause, ...remedies] = message.split(/(?=; |, or |\n)/);
+  return [cause, ...remedies.filter((remedy) => !/ --[a-z]|`/.test(remedy))]
+    .join("")
+    .replace(/^[a-z]+ /, (word) => word[0].toUpperCase() + word.slice(1))
+    .replace(/(?<![.?])$/, ".");
+}
