@@ -260,7 +260,9 @@ def test_found_objects_are_joined_split_and_left_out_from_the_page(start, visit,
     tab.track()
     tab.use("Join…")
     page.get_by_role("radio", name="Object 2").check()
-    tab.use("Join", "Absent for…", "From here on", "Mark absent")
+    tab.use("Join")
+    tab.go_to(9)
+    tab.use("Absent for…", "From here on", "Mark absent")
     tab.track()
     assert [(x["id"], x["shown"]) for x in tab.server.project()["objects"]] == [
         (1, [[0, 11]]),

@@ -54,7 +54,8 @@ class Job:
     def note(self, done: int = 1, frame: int | None = None) -> None:
         """Count a frame. One that was passed only to reach others has `done` 0."""
         times = self._times
-        times.append(time.monotonic())
+        if done:
+            times.append(time.monotonic())
         self._seconds_each = (times[-1] - times[0]) / (len(times) - 1) if len(times) > 1 else None
         self._done, self._frame = self._done + done, self._frame if frame is None else frame
         self._on_change()
