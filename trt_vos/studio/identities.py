@@ -9,7 +9,7 @@ from trt_vos.runtime.masks.packed import PackedMask
 from trt_vos.runtime.prompts.prompt import Annotation
 from trt_vos.runtime.prompts.prompt_set import ObjectInfo, PromptSet
 from trt_vos.runtime.propagation.plan import BACKWARD, FORWARD
-from trt_vos.runtime.propagation.ranges import joined, range_holding, without
+from trt_vos.runtime.propagation.ranges import Ranges, joined, range_holding, without
 from trt_vos.studio.previews import Shown
 
 Marks = Mapping[int, Annotation]  # of one object, by frame
@@ -55,6 +55,13 @@ class Identities:
         )
         return run[0] if run else None
 
+    def _may_show(self, object_id: int) -> Ranges:
+        """The frames on which an object shows, or has yet to be tracked."""
+        store, plan = self._loop.store, self._plan
+        missing = store.missing(plan).get(object_id, [])
+        untracked = without(missing, self._prompts.info(object_id).absent_frames)
+        return [*store.coverage(plan, plan.frames)[object_id].shown, *untracked]
+
     def _joined_mark(self, ids: tuple[int, int], index: int, first: int) -> Annotation | None:
         """The joined object's mark on a frame where either has one."""
         marks = {x: own for x in ids if (own := self._marks(x).get(index))}
@@ -65,6 +72,8 @@ class Identities:
         mark = mark if index == first or not mark.starts else replace(mark, since=since)
         if (others := self._mask(other, index)) is None:
             goes_on = other not in marks and _is_carried_forward(self._marks(other), index)
+            if goes_on and mark.starts and not _is_carried_forward(self._marks(owner), index):
+                return replace(mark, removes=True)  # the other's memory has lost the object
             return None if goes_on and mark.removes and not mark.starts else mark
         later = min((n for n, x in self._marks(other).items() if x.starts and n > index), default=0)
         since = self._since(other, later)
@@ -102,14 +111,10 @@ class Identities:
                 marks[index] = mark = replace(mark, score=None) if is_ended else mark
                 is_ending = mark.removes and mark.score is None and index > first
                 is_ended = (is_ended or is_ending) and not mark.starts
-        infos, coverage = (
-            map(prompts.info, ids),
-            self._loop.store.coverage(self._plan, self._plan.frames),
-        )
-        kept, gone = infos
+        kept, gone = map(prompts.info, ids)
         info = replace(gone.followed_by(kept), hidden=kept.hidden)
-        shown = joined(x for own in ids for x in coverage[own].shown)
-        info = replace(info, absent_frames=without(info.absent_frames, shown))
+        may_show = joined([*self._may_show(object_id), *self._may_show(other)])
+        info = replace(info, absent_frames=without(info.absent_frames, may_show))
         return _with_marks(prompts.without_object(other), info, marks)
 
     def split(self, object_id: int, index: int, new_id: int) -> PromptSet:

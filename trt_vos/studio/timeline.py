@@ -61,7 +61,15 @@ def lanes(
     for x in prompts.ids:
         own, info = coverage[x], shown_info(prompts, x)
         marks = [
-            Marked(n, y.points, y.negative_points, y.box, y.absent, y.removes, y.score is not None)
+            Marked(
+                n,
+                y.points,
+                y.negative_points,
+                y.box,
+                y.absent,
+                y.removes and not y.starts,
+                bool(y.score),
+            )
             for n, y in prompts.by_object.get(x, {}).items()
         ]
         empty = without(own.stored, joined([*own.shown, *own.unrecognised]))
