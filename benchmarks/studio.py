@@ -63,16 +63,16 @@ def write_hour(path: Path, frames: Path, height: int, width: int, bits: int, gap
                 container.mux(copy)
 
 
-def timed_clicks(tab: Tab, places: np.ndarray) -> list[float]:
-    """The pointer rests on each place first, as a person's does."""
+def timed_clicks(tab: Tab, places: np.ndarray, rests: bool = True) -> list[float]:
+    """If the pointer `rests` on each place first, as a person's does, the page previews it."""
     times = []
     for x, y in places:
-        tab.page.mouse.move(*tab.place(x, y))
+        place = tab.place(x, y)
+        tab.page.mouse.move(*(place if rests else (0, 0)))
         tab.server.idle()
         time.sleep(0.8)
         tab.page.evaluate(STOPWATCH, ["pointerup", False])
-        tab.page.mouse.down()
-        tab.page.mouse.up()
+        tab.page.mouse.click(*place)
         times.append(tab.page.evaluate("took"))
         tab.press("Control+z")
     return times
@@ -125,10 +125,11 @@ def measure(browser: Browser, engine: Path, clip: Path, size: np.ndarray) -> lis
         server.idle()
         rest_on(tab, 1)
         corrective = timed_clicks(tab, places)
+        sudden = timed_clicks(tab, places, rests=False)
         tab.page.close()
     spreads = (
         f"{np.median(x):.0f}, {np.percentile(x, 90):.0f}"
-        for x in (on_timeline, near, far, first, corrective)
+        for x in (on_timeline, near, far, first, corrective, sudden)
     )
     return [f"{opening:.1f} s", *spreads]
 
@@ -139,7 +140,7 @@ def main() -> None:
     parser.add_argument("frames", type=Path)
     options = parser.parse_args()
     print("The median and the 90th percentile, in ms.")
-    print("clip | start | timeline | near frame | far frame | first click | corrective click")
+    print("clip | start | timeline | near | far | first click | correction | with no rest")
     with chromium() as browser:
         for height, width, bits, gap in CLIPS:
             with tempfile.TemporaryDirectory() as work:

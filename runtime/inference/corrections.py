@@ -89,9 +89,13 @@ class _Click:
                 continue
             numbers = ndimage.label(differing)[0]
             part = numbers == numbers[self._pixel]
+            is_harmless = np.count_nonzero(part) <= _HARMLESS_SHARE * self._area
+            needed = -math.inf if is_harmless else min_trust
+            # Trust is slow to work out, and is never above the predicted IoU.
+            if predicted_iou < max(needed, max_trust) or any(part[x] for x in spared):
+                continue
             trust = self._trust(part, candidate, predicted_iou)
-            is_fit = trust >= min_trust or np.count_nonzero(part) <= _HARMLESS_SHARE * self._area
-            if is_fit and trust > max_trust and not any(part[x] for x in spared):
+            if trust >= needed and trust > max_trust:
                 best, max_trust = part, trust
         return best
 

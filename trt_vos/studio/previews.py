@@ -58,6 +58,7 @@ class Previews:
         self._kept: LRUCache[tuple[int, Annotation], tuple[PackedMask, str | None]]
         self._kept, self._keeping = LRUCache(_KEPT_PREVIEWS), threading.Lock()
         self._is_closed, self._sketched = False, -math.inf
+        self._latest: tuple[object, Masks] | None = None  # a sketch, after what it was made from
 
     def close(self) -> None:
         self._is_closed = True
@@ -143,4 +144,8 @@ class Previews:
         tracked = {x: shown.masks.get(x, EMPTY) for x in plan.hashes(index) if x not in starting}
         annotations = tuple(x for x in prompts.annotations.get(index, ()) if x.id in ids)
         with self._own_core() as core:
-            return core.sketch(frame.pixels, picture_key(frame), tracked, annotations)
+            # A click asks what the hover just before it has asked.
+            asked = picture_key(frame), tracked, annotations
+            if self._latest is None or self._latest[0] != asked:
+                self._latest = asked, core.sketch(frame.pixels, *asked)
+            return self._latest[1]
