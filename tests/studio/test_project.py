@@ -412,6 +412,11 @@ def test_an_aot_model_takes_clicks_and_strokes_too(opening, deaott, fish):
     work.do("stroke", frame=4, id=1, points=[[60, 60]], radius=20)
     work.do("click", frame=4, id=1, x=60, y=60, negative=True)
     work.tracked()
+    work.do("split", frame=3, id=1)
+    assert work.tracked().objects[0].shown[-1][1] == 2
+    work.do("join", id=1, other=2)
+    work.do("leave_out", id=1, frames=[[0, 1]])
+    assert work.tracked().objects[0].shown[0][0] == 2
     flags = ["--engine", str(deaott), "--prompts", "out/prompts.json", "--out", "own"]
     assert main(["infer", "clip.mp4", *flags]) == 0
     np.testing.assert_equal(masks_in("out"), masks_in("own"))

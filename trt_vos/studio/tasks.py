@@ -57,6 +57,8 @@ class Tasks:
 
     def _drop_lost_marks(self) -> None:
         """A damaged video may show frames that turn out not to decode in order."""
+        if not self._result.source.problem:
+            return
         self._pictures.recount()
         old = self._history.prompts
         if lost := [
