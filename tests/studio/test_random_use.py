@@ -34,7 +34,11 @@ def act(tab, chance):
     )
     rows = page.locator("#objects li:visible")
     if kind == "key":
-        page.keyboard.press(chance.choice(KEYS))
+        page.keyboard.press(key := chance.choice(KEYS))
+        if key in (*"tjl", "Space"):  # these leave the frame to chance, which the seed must decide
+            tab.settled()
+            tab.server.idle()
+            tab.go_to(chance.randrange(12))
     elif kind == "click":
         tab.click(*chance.choice(PLACES), button=chance.choice(["left", "left", "right"]))
     elif kind == "drag":
@@ -89,6 +93,11 @@ def test_no_acknowledged_edit_and_no_valid_mask_is_lost(seed, start, visit, stre
             expect(tab.page.locator("#offline")).to_be_visible()
             tab.server = start(street, port=tab.server.port, token=TOKEN)
             expect(tab.page.locator("#offline")).to_be_hidden()
+        elif step % 7 == 3:
+            tab.server.idle()
+            tab.server.send("POST", "/api/track")  # so that there are masks to lose
+            tab.server.idle()
+            tab.go_to(chance.randrange(12))
         elif chance.random() < 0.1:
             tab.page.reload()
         tab.settled()

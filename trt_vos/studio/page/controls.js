@@ -86,6 +86,11 @@ frameField.onchange = () => {
   seek(Math.round(Number(frameField.value)));
   frameField.blur();
 };
+// With its number unchanged, it would keep the keyboard.
+frameField.onkeydown = ({ key }) => {
+  if (key === "Enter" || key === "Escape") frameField.blur();
+};
+frameField.onfocus = () => update({ isPlaying: false, followsTracking: false });
 const brushSize = find("#brush-size", HTMLInputElement);
 brushSize.oninput = () => update({ brushSize: Number(brushSize.value) });
 
