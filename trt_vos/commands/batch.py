@@ -13,18 +13,49 @@ from trt_vos.jobs.batch import job as batch
 from trt_vos.jobs.batch.worker import Setup
 from trt_vos.jobs.request import Request
 
+EXAMPLES = """\
+trt-vos batch clips                      # track each clip, and write to clips-vos/
+trt-vos batch clips --detect person,dog  # track every person and dog in each clip
+trt-vos batch DAVIS --split val          # track DAVIS's validation set
+trt-vos batch clips.csv --ray HEAD:6379  # track a list of clips on a Ray cluster
+"""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("clips", type=Path, help="a folder of clips, a DAVIS or YouTube-VOS folder, or a CSV list")
+    add(
+        "clips",
+        type=Path,
+        help="a folder of clips, a DAVIS or YouTube-VOS folder, or a CSV file with a `video` "
+        "column. In a folder of clips, <name>.png or <name>.json holds a clip's prompts",
+    )
     shared.add_engine(parser)
-    add("--out", type=Path, metavar="DIR", help="gets a folder for each clip; default: <clips>-vos")
-    add("--split", help="for DAVIS: a list in ImageSets, such as val")
-    add("--workers", type=shared.count(1, 100000), metavar="N", help="default: one for each GPU")
-    add("--ray", metavar="ADDRESS", help="run on this Ray cluster")
+    add(
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="the folder to write, with one result folder for each clip (default: <clips>-vos)",
+    )
+    add("--split", metavar="NAME", help="track only this DAVIS split, such as val")
+    add(
+        "--workers",
+        type=shared.count(1, 100000),
+        metavar="N",
+        help="how many clips to track at once (default: one for each GPU, or for each machine if "
+        "there is no GPU)",
+    )
+    add("--ray", metavar="ADDRESS", help="run on the Ray cluster at this address")
     either = parser.add_mutually_exclusive_group()
-    either.add_argument("--overwrite", action="store_true", help="track finished clips again")
-    either.add_argument("--update", action="store_true", help="follow prompts that have changed")
+    either.add_argument(
+        "--overwrite",
+        action="store_true",
+        help="track every clip from scratch (default: skip finished clips, and resume the others)",
+    )
+    either.add_argument(
+        "--update",
+        action="store_true",
+        help="apply changed prompts to existing results, and track only what they change",
+    )
     shared.add_tracking(parser)
     shared.add_backend(parser)
 

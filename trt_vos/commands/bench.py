@@ -17,6 +17,11 @@ from trt_vos.errors import InputError
 from trt_vos.isolation import isolated
 from trt_vos.runtime.masks.labels import check_size
 
+EXAMPLES = """\
+trt-vos bench                                    # time one object, and compare with PyTorch
+trt-vos bench --objects 3 --no-baseline          # time three objects, and skip PyTorch
+trt-vos bench --video clip.mp4 --mask first.png  # time a clip of your own
+"""
 _log = logging.getLogger(__name__)
 
 
@@ -24,15 +29,45 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     shared.add_engine(parser)
     shared.add_sample(parser)
-    add("--objects", type=shared.count(1, 254), default=1, metavar="N", help="in the drawn clip")
-    add("--video-size", type=shared.size, default=(480, 854), metavar="HxW", help="of that clip")
-    add("--frames", type=shared.count(1, 10**6), metavar="N", help="to time (GPU 300, CPU 5)")
-    add("--warmup", type=shared.count(1, 10**4), metavar="N", help="frames before (GPU 50, CPU 7)")
-    add("--no-baseline", action="store_true", help="leave out the PyTorch run")
     add(
-        "--compiled", action="store_true", help="SAM 2.1: compile the PyTorch run, as Meta's can be"
+        "--objects",
+        type=shared.count(1, 254),
+        default=1,
+        metavar="N",
+        help="how many objects the synthetic clip has (default: %(default)s)",
     )
-    add("--checkpoint", type=Path, metavar="FILE", help="weights for the PyTorch run")
+    add(
+        "--video-size",
+        type=shared.size,
+        default=(480, 854),
+        metavar="HxW",
+        help="the frame size of the synthetic clip (default: 480x854)",
+    )
+    add(
+        "--frames",
+        type=shared.count(1, 10**6),
+        metavar="N",
+        help="how many frames to time (default: 300 on a GPU, 5 on the CPU)",
+    )
+    add(
+        "--warmup",
+        type=shared.count(1, 10**4),
+        metavar="N",
+        help="how many frames to track before timing starts (default: 50 on a GPU, 7 on the CPU)",
+    )
+
+    add = parser.add_argument_group("PyTorch baseline").add_argument
+    add("--no-baseline", action="store_true", help="do not time PyTorch for comparison")
+    add(
+        "--compiled", action="store_true", help="run the baseline with torch.compile (SAM 2.1 only)"
+    )
+    add(
+        "--checkpoint",
+        type=Path,
+        metavar="FILE",
+        help="the weights that the folder was built from (default: the published ones if already "
+        "downloaded, or else random ones)",
+    )
     shared.add_backend(parser)
 
 

@@ -17,6 +17,12 @@ from trt_vos.runtime.detection.search import LOWEST_SCORE, SearchOptions, known_
 from trt_vos.runtime.media.sources.opening import is_on_disk
 from trt_vos.runtime.media.writers.layout import OutputOptions
 
+EXAMPLES = """\
+trt-vos blur street.mp4                      # blur everyone, into street-blur.mp4
+trt-vos blur street.mp4 --style mosaic       # pixelate them instead
+trt-vos blur street.mp4 --detect person,car  # blur cars too
+trt-vos blur street.mp4 --overwrite          # write it again, after corrections in the studio
+"""
 _log = logging.getLogger(__name__)
 # Missing nobody comes first, so a low score is enough and an unconfirmed object stays for long.
 _MIN_SCORE, _PATIENCE = 0.5, 150
@@ -24,21 +30,35 @@ _MIN_SCORE, _PATIENCE = 0.5, 150
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    parser.epilog = "Example: trt-vos blur street.mp4 --style mosaic"
-    add("clip", type=Path, help="a video, or a folder of frames")
+    add("clip", type=Path, help="the clip to blur: a video, or a folder of frames")
     shared.add_engine(parser)
-    add("--out", type=Path, metavar="FILE", help="the blurred video (default: <clip>-blur.mp4)")
+    add(
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="the video to write, as .mp4 or .mov (default: <clip>-blur.mp4)",
+    )
     add("--result", type=Path, metavar="DIR", help="the folder for the masks (default: <clip>-vos)")
-    add("--detect", default="person", metavar="CLASSES", help="what to blur (default: person)")
+    add(
+        "--detect",
+        default="person",
+        metavar="CLASSES",
+        help="the classes to blur, such as person,car (default: person)",
+    )
     add(
         "--detect-score",
         type=shared.number(LOWEST_SCORE, 1),
         default=_MIN_SCORE,
         metavar="X",
-        help=f"how sure the detector must be of a new object (default: {_MIN_SCORE})",
+        help=f"the detector score that a new object needs, from {LOWEST_SCORE} to 1. A lower one "
+        f"blurs more (default: {_MIN_SCORE})",
     )
     export.add_edges(parser)
-    add("--overwrite", action="store_true", help="replace the video; the masks are kept")
+    add(
+        "--overwrite",
+        action="store_true",
+        help="replace an existing blurred video; the masks and your corrections are kept",
+    )
     shared.add_backend(parser)
 
 

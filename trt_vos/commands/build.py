@@ -12,6 +12,12 @@ from trt_vos.engines.toolchain import choose_toolchain
 from trt_vos.errors import InputError
 from trt_vos.model.variants import DEFAULT, DETECTOR, VARIANTS
 
+EXAMPLES = """\
+trt-vos build                           # build the default model, in build/sam2.1-tiny/
+trt-vos build --list-models             # list the models that --model takes
+trt-vos build --checkpoint weights.pt   # build from your own weights
+trt-vos build --from build/sam2.1-tiny  # rebuild the engines for this GPU and TensorRT
+"""
 _EXPORT_OPTIONS = [
     "model",
     "checkpoint",
@@ -30,48 +36,118 @@ _EXPORT_OPTIONS = [
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="the engine folder to write (default: build/<model>, build/<model>-<preset>, or the "
+        "--from folder)",
+    )
+    add(
+        "--from",
+        type=Path,
+        dest="source",
+        metavar="DIR",
+        help="rebuild this folder's engines from its ONNX files, for another GPU or TensorRT "
+        "version",
+    )
+    add("--list-models", action="store_true", help="list the models, and build nothing")
+
+    model = parser.add_argument_group("model")
+    add = model.add_argument
+    add(
         "--model",
         metavar="NAME",
-        help=f"a name or a Hugging Face id; default: what the checkpoint holds, else {DEFAULT}",
+        help="the model to build: a name from --list-models, or a Hugging Face id (default: the "
+        f"model in --checkpoint, or else {DEFAULT})",
     )
-    add("--checkpoint", type=Path, metavar="FILE", help="default: download the published weights")
+    add(
+        "--checkpoint",
+        type=Path,
+        metavar="FILE",
+        help="the weights to load (default: download the published ones)",
+    )
+    add(
+        "--random-weights",
+        action="store_true",
+        help="use random weights, to try the build or measure speed without a checkpoint",
+    )
+    add(
+        "--no-prompter",
+        action="store_true",
+        help="build an AOT model that takes only masks as prompts: no clicks, boxes or --detect",
+    )
+    either = model.add_mutually_exclusive_group()
+    either.add_argument(
+        "--detector",
+        metavar="ID",
+        help="the object detector for --detect: the Hugging Face id or the folder of a "
+        f"`transformers` model (default: {DETECTOR})",
+    )
+    either.add_argument(
+        "--no-detector",
+        action="store_true",
+        help="leave out the detector, which --detect and `trt-vos blur` need",
+    )
+
+    add = parser.add_argument_group("speed and accuracy").add_argument
+    add(
+        "--preset",
+        choices=("exact", "fast"),
+        help="`exact` runs on whole frames, as the published model does, and `fast` uses smaller "
+        "inputs (default: neither; SAM 2.1 runs on a crop around each object)",
+    )
     add(
         "--size",
         type=shared.size,
         nargs="+",
         action="extend",
         metavar="HxW",
-        help="the network's input sizes for whole frames; any video runs on the nearest",
+        help="the network's input sizes for whole frames. A video of any size uses the one "
+        "nearest its shape (default: 1024x1024 for SAM 2.1, 480p for AOT)",
     )
     add(
-        "--preset",
-        choices=("exact", "fast"),
-        help="exact: whole frames, as the model was published; fast: smaller inputs",
+        "--precision",
+        choices=("fp16", "fp32"),
+        help="the precision on the GPU; fp32 also turns off int8 on the CPU (default: fp16)",
     )
-    add("--precision", choices=("fp16", "fp32"), help="on the GPU (default fp16)")
-    add("--target", choices=(TENSORRT, RTX, ONNX), help="default: the best that is installed")
-    add("--device", default="auto", help="the GPU to build for: auto, cuda:N, or cpu for none")
+    add(
+        "--memory-frames",
+        type=shared.count(2, 64),
+        metavar="N",
+        help="how many frames the memory bank holds (default: 8)",
+    )
+    add(
+        "--memory-gap",
+        type=shared.count(1, 9999),
+        metavar="N",
+        help="store every Nth frame in the memory bank (default: the model's own, 1 for SAM 2.1)",
+    )
+
+    add = parser.add_argument_group("engines").add_argument
+    add(
+        "--target",
+        choices=(TENSORRT, RTX, ONNX),
+        help="the library to build engines for; `onnx` writes only the ONNX files (default: the "
+        "first of these that works here)",
+    )
+    add(
+        "--device",
+        default="auto",
+        help="the GPU to build for: auto or cuda:N. With cpu, TensorRT-RTX builds for another "
+        "machine (default: auto)",
+    )
     add(
         "--max-side",
         type=shared.count(1024, MAX_SIDE),
         metavar="N",
-        help=f"the longest side of a video frame that the engines take ({ENGINE_SIDE})",
+        help="the longest side of a video frame that the engines accept, in pixels (default: "
+        f"{ENGINE_SIDE}, or that of the --from folder)",
     )
-    add("--no-plugins", action="store_true", help="build engines that plain trtexec can load")
-    add("--memory-gap", type=shared.count(1, 9999), metavar="N", help="frames between memories")
-    add("--memory-frames", type=shared.count(2, 64), metavar="N", help="the bank's size (8)")
-    add("--random-weights", action="store_true", help="try the toolchain with no checkpoint")
-    add("--no-prompter", action="store_true", help="AOT: take only masks, not clicks or boxes")
-    either = parser.add_mutually_exclusive_group()
-    either.add_argument(
-        "--detector",
-        metavar="ID",
-        help=f"a `transformers` detector on Hugging Face, or its folder (default {DETECTOR})",
+    add(
+        "--no-plugins",
+        action="store_true",
+        help="build without TensorRT plugins, so that plain trtexec can load the engines",
     )
-    either.add_argument("--no-detector", action="store_true", help="leave the detector out")
-    add("--from", type=Path, dest="source", metavar="DIR", help="rebuild a folder's engines")
-    add("--out", type=Path, metavar="DIR", help="default: build/<model>, or the --from folder")
-    add("--list-models", action="store_true", help="show the models, and build nothing")
 
 
 def _list_models(as_json: bool) -> None:

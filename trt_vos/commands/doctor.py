@@ -11,6 +11,10 @@ from trt_vos.cuda import Gpu
 from trt_vos.engines import requirements, tensorrt_api
 from trt_vos.engines.requirements import Obstacle
 
+EXAMPLES = """\
+trt-vos doctor         # list what is installed, and how to fix each problem
+trt-vos doctor --json  # print the same as JSON, for a script or a bug report
+"""
 Status = Literal["ok", "note", "problem"]
 _ORT_WHEELS = ("onnxruntime", "onnxruntime-gpu", "onnxruntime-directml", "onnxruntime-openvino")
 

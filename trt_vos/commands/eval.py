@@ -8,16 +8,42 @@ from trt_vos.commands import options as shared
 from trt_vos.commands.printing import print_json, print_table
 from trt_vos.errors import InputError, TrtVosError
 
+EXAMPLES = """\
+trt-vos eval --pred clip-vos --truth annotations/clip              # score a result by J&F
+trt-vos eval --engine build/sam2.1-tiny --truth DAVIS --split val  # track DAVIS, then score it
+"""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--pred", type=Path, metavar="DIR", help="the masks to score; --engine writes them here")
-    add("--truth", type=Path, required=True, metavar="DIR", help="true masks, or a data set")
+    add(
+        "--pred",
+        type=Path,
+        metavar="DIR",
+        help="the masks to score: a folder of masks, or a result of `infer` or `batch`. With "
+        "--engine, they are written here (default: <truth>-<engine>-vos)",
+    )
+    add(
+        "--truth",
+        type=Path,
+        required=True,
+        metavar="DIR",
+        help="the ground truth: a folder of masks, or a DAVIS or YouTube-VOS folder. With "
+        "--engine, that data set is tracked first",
+    )
     shared.add_engine(parser, required=False)
-    shared.add_backend(parser)
-    add("--split", help="with --engine and DAVIS: a list in ImageSets, such as val")
+    add(
+        "--split",
+        metavar="NAME",
+        help="with --engine, track and score only this DAVIS split, such as val",
+    )
     add("--partial", action="store_true", help="score only the clips and frames that --pred has")
-    add("--all-frames", action="store_true", help="count each clip's first and last frame too")
+    add(
+        "--all-frames",
+        action="store_true",
+        help="also score each clip's first and last frame, which DAVIS leaves out",
+    )
+    shared.add_backend(parser)
 
 
 def _track(options: argparse.Namespace) -> Path:

@@ -9,12 +9,22 @@ from http.client import HTTPConnection, HTTPException
 from trt_vos.errors import InputError, TrtVosError
 from trt_vos.server import STREAM_PORT, TOKEN_VARIABLE
 
+EXAMPLES = """\
+trt-vos health              # exit with 0 if this machine's server can track
+trt-vos health --port 9000  # ask the server on another port
+"""
 _SECONDS = 5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = f"It asks the server on this machine, with the token in {TOKEN_VARIABLE}."
-    parser.add_argument("--port", type=int, default=STREAM_PORT, help="default: %(default)s")
+    parser.epilog = f"The server must run on this machine. Set {TOKEN_VARIABLE} to its token."
+    parser.add_argument(
+        "--port",
+        type=int,
+        default=STREAM_PORT,
+        metavar="N",
+        help="the port that the server listens on (default: %(default)s)",
+    )
 
 
 def run(options: argparse.Namespace) -> int:

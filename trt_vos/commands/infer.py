@@ -24,6 +24,12 @@ from trt_vos.runtime.prompts.mask_files import PER_OBJECT
 from trt_vos.runtime.prompts.prompt import Prompt
 from trt_vos.runtime.prompts.prompt_file import PromptEntry, checked_entry
 
+EXAMPLES = """\
+trt-vos infer clip.mp4                              # find and track the main objects
+trt-vos infer clip.mp4 --detect person,dog          # track every person and dog
+trt-vos infer clip.mp4 --box 150,70,515,385         # track the object in this box
+trt-vos infer clip.mp4 --prompts fix.json --update  # correct the result in clip-vos/
+"""
 _log = logging.getLogger(__name__)
 _Click = tuple[str, int | None, list[float]]  # its kind, its object's id if given, its numbers
 _MAX_SPANS = 6  # of frames to look at, on the last line
@@ -46,26 +52,52 @@ def _click(kind: str, form: str) -> Callable[[str], _Click]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
+    add(
+        "clip",
+        nargs="?",
+        help="the clip to track: a video, a folder of frames, camera:N, a URL, or - for stdin",
+    )
+    add("--video", metavar="CLIP", help="another way to give the clip")
     shared.add_engine(parser)
-    add("clip", nargs="?", help="a file, a folder of frames, camera:N, a URL, or - (stdin)")
-    add("--video", metavar="CLIP", help="the same, as a flag")
     add(
-        "--mask",
+        "--out",
         type=Path,
-        action="append",
-        default=[],
-        help="a mask, or a folder of masks named after their frames",
+        metavar="DIR",
+        help="the result folder to write (default: <clip>-vos, or stream-vos for a camera, a URL "
+        "or stdin)",
+    )
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--overwrite", action="store_true", help="replace an existing result")
+    either.add_argument("--resume", action="store_true", help="continue an interrupted run")
+    either.add_argument(
+        "--update",
+        action="store_true",
+        help="add the prompts to an existing result, and track only what they change",
     )
     add(
-        "--mask-per-object",
-        action="store_true",
-        help="each --mask file, or file in its folder, is an object",
+        "--preview",
+        nargs="?",
+        const="",
+        metavar="FRAME",
+        help="write only preview.png, which shows FRAME with its masks and a grid of coordinates "
+        "(default: the prompted frame)",
     )
+
+    add = parser.add_argument_group(
+        "prompts",
+        "A prompt marks an object to track. Coordinates are pixels from the top left corner. "
+        "A point, box or polygon starts a new object, unless ID: names one, as in --point "
+        "2:300,310.",
+    ).add_argument
     for kind, form, about in (
-        ("point", "X,Y", "a click on an object; a new one unless ID is given"),
-        ("negative-point", "X,Y", "a click that is not on object ID, or on the one named last"),
-        ("box", "X1,Y1,X2,Y2", "a box around an object; a new one unless ID is given"),
-        ("polygon", "X1,Y1,X2,Y2,X3,Y3,...", "an object's outline; a new one unless ID is given"),
+        ("point", "X,Y", "a click on an object"),
+        (
+            "negative-point",
+            "X,Y",
+            "a click on a spot to exclude from object ID (default: the last one given)",
+        ),
+        ("box", "X1,Y1,X2,Y2", "a box around an object, given by two opposite corners"),
+        ("polygon", "X1,Y1,X2,Y2,X3,Y3,...", "an object's outline, which becomes its mask"),
     ):
         parse = _click(kind, form)
         add(
@@ -77,33 +109,41 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             help=about,
         )
     add(
+        "--mask",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="a mask of the objects, or a folder of masks named after their frames",
+    )
+    add(
+        "--mask-per-object",
+        action="store_true",
+        help="take each mask file as one object; repeat --mask, or give it a folder",
+    )
+    add(
         "--prompts",
         type=Path,
         metavar="FILE",
-        help="prompts on any frames, or COCO, LabelMe or YOLO labels",
+        help="a JSON file of prompts on any frames, or COCO, LabelMe or YOLO labels",
     )
-    add("--frame", help="the frame that is marked: its name, its number, or a time such as 1:02.5")
-    add("--start", metavar="FRAME", help="the first frame to track")
-    add("--end", metavar="FRAME", help="the last frame to track")
+
+    add = parser.add_argument_group(
+        "frames", "FRAME is a frame index from 0, a frame's name, or a time such as 1:02.5."
+    ).add_argument
+    add(
+        "--frame",
+        help="the frame that a click, box or mask is on (default: the first frame tracked)",
+    )
+    add("--start", metavar="FRAME", help="the first frame to track (default: the clip's first)")
+    add("--end", metavar="FRAME", help="the last frame to track (default: the clip's last)")
+    add(
+        "--latest",
+        action="store_true",
+        help="keep up with a live source, by dropping frames when tracking is too slow",
+    )
     shared.add_tracking(parser)
     shared.add_backend(parser)
-    add("--out", type=Path, metavar="DIR", help="default: <the clip's name>-vos")
-    either = parser.add_mutually_exclusive_group()
-    either.add_argument("--overwrite", action="store_true", help="replace an earlier result")
-    either.add_argument("--resume", action="store_true", help="go on with an unfinished run")
-    either.add_argument(
-        "--update",
-        action="store_true",
-        help="add these prompts to a result, and track what they change",
-    )
-    add(
-        "--preview",
-        nargs="?",
-        const="",
-        metavar="FRAME",
-        help="write only preview.png: this frame, or the marked one, with its masks and a grid",
-    )
-    add("--latest", action="store_true", help="drop the frames of a live source that come too fast")
 
 
 def _prompts(clicks: list[_Click], has_others: bool) -> tuple[list[Prompt], list[PromptEntry]]:

@@ -15,12 +15,27 @@ from trt_vos.engines.folder import read_whole_manifest, select_stages, verify
 from trt_vos.engines.manifest import SOURCE, Manifest, Stage
 from trt_vos.plugins.geometry import DOMAIN
 
+EXAMPLES = """\
+trt-vos inspect                             # describe the only engine folder in build/
+trt-vos inspect --engine build/sam2.1-tiny  # describe this engine folder
+trt-vos inspect --stage encode              # list the nodes of the encoder's graph
+"""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_engine(parser)
     add = parser.add_argument
-    add("--stage", help="list this stage's nodes, each with its PyTorch source line")
-    add("--graph", choices=("gpu", "cpu"), default="gpu", help="which lowering to read")
+    add(
+        "--stage",
+        metavar="NAME",
+        help="list the nodes of this stage, such as encode, with their PyTorch source lines",
+    )
+    add(
+        "--graph",
+        choices=("gpu", "cpu"),
+        default="gpu",
+        help="show the ONNX graphs for the GPU or those for the CPU (default: gpu)",
+    )
 
 
 def _argument(value: ir.Value | None) -> str:

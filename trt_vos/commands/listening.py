@@ -15,26 +15,29 @@ _log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser, port: int) -> None:
-    add = parser.add_argument
     shared.add_engine(parser)
-    shared.add_backend(parser)
+    add = parser.add_argument_group("network").add_argument
     add(
-        "--host", default="127.0.0.1", help="the address to listen on (default: this machine alone)"
+        "--host",
+        default="127.0.0.1",
+        help="the address to listen on (default: %(default)s, which only this machine can reach)",
     )
     add(
         "--port",
         type=shared.count(0, 65535),
         default=port,
         metavar="N",
-        help=f"0 takes a free one (default {port})",
+        help="the port to listen on; 0 picks a free one (default: %(default)s)",
     )
     add(
         "--allow-host",
         action="append",
         default=[],
         metavar="NAME",
-        help="a name by which clients reach it, besides localhost and its addresses",
+        help="also accept requests addressed to this host name, such as a proxy's; repeat the "
+        "flag for more names",
     )
+    shared.add_backend(parser)
 
 
 @contextmanager

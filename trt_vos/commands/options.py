@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from trt_vos.engines.manifest import FILE_NAME
 from trt_vos.errors import InputError
@@ -18,6 +18,12 @@ from trt_vos.runtime.prompts.mask_reader import KINDS
 from trt_vos.runtime.propagation.snapshots import MAX_FILES
 
 _ONLY_ENGINE = "\0"  # no path can be this; argparse converts a default as it would an argument
+
+
+class Flags(Protocol):
+    """A parser, or one of its argument groups."""
+
+    def add_argument(self, *args: Any, **kwargs: Any) -> argparse.Action: ...
 
 
 def size(text: str) -> tuple[int, int]:
@@ -61,23 +67,35 @@ def add_engine(parser: argparse.ArgumentParser, *, required: bool = True) -> Non
         type=_engine_folder,
         default=_ONLY_ENGINE if required else None,
         metavar="DIR",
-        help="a folder made by `build`" + "; default: the only one in build/" * required,
+        help="the engine folder, made by `trt-vos build`"
+        + " (default: the only one in build/)" * required,
     )
 
 
-def add_device(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
-    parser.add_argument(
+def add_device(flags: Flags) -> None:
+    flags.add_argument(
+        "--device",
+        default="auto",
+        help="where the model runs: auto, cpu, cuda or cuda:N (default: auto, which prefers a GPU)",
+    )
+    flags.add_argument(
         "--no-cuda-graphs",
         action="store_false",
         dest="cuda_graphs",
-        help="TensorRT: enqueue each stage, instead of replaying a CUDA graph",
+        help="run TensorRT without CUDA graphs",
     )
 
 
 def add_backend(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--backend", choices=BACKENDS, default="auto")
-    add_device(parser)
+    group = parser.add_argument_group("back end and device")
+    group.add_argument(
+        "--backend",
+        choices=BACKENDS,
+        default="auto",
+        help="the library that runs the model (default: auto, which tries TensorRT, then ONNX "
+        "Runtime on a GPU, then the CPU)",
+    )
+    add_device(group)
 
 
 def loaded_engine(options: argparse.Namespace) -> Engine:
@@ -88,24 +106,34 @@ def loaded_engine(options: argparse.Namespace) -> Engine:
 
 
 def add_sample(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--video", help="a clip of your own, in place of a drawn one")
-    parser.add_argument("--mask", type=Path, help="the objects on that clip's first frame")
-
-
-def add_detection(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--detect", metavar="CLASSES", help="track every object of these, such as person,dog")
+    add(
+        "--video",
+        metavar="CLIP",
+        help="run on this clip, which needs --mask (default: a synthetic clip)",
+    )
+    add("--mask", type=Path, metavar="FILE", help="the mask of the first frame of --video")
+
+
+def add_detection(flags: Flags) -> None:
+    add = flags.add_argument
+    add(
+        "--detect",
+        metavar="CLASSES",
+        help="find and track every object of these classes, such as person,dog",
+    )
     add(
         "--detect-every",
         type=count(1, 100000),
         metavar="N",
-        help=f"frames from one look for new objects to the next (default {EVERY})",
+        help=f"with --detect, look for new objects every N frames (default: {EVERY})",
     )
     add(
         "--detect-score",
         type=number(LOWEST_SCORE, 1),
         metavar="X",
-        help=f"how sure the detector must be of a new object (default {MIN_SCORE})",
+        help=f"the detector score that a new object needs, from {LOWEST_SCORE} to 1. A lower one "
+        f"finds more objects, and more false ones (default: {MIN_SCORE})",
     )
 
 
@@ -116,28 +144,62 @@ def check_detection(options: argparse.Namespace) -> None:
 
 def add_tracking(parser: argparse.ArgumentParser) -> None:
     """How masks are read and what is written, for `infer` and `batch`."""
-    add = parser.add_argument
-    add("--mask-kind", choices=KINDS, default="auto", help="how to read an ambiguous mask")
-    add("--invert-mask", action="store_true", help="the object is what a mask leaves black")
-    add("--no-void", action="store_true", help="take 255 as an id, not as void")
-    add(
+    finding = parser.add_argument_group("finding objects automatically")
+    add_detection(finding)
+    finding.add_argument(
         "--max-objects",
         type=count(1, 254),
         default=3,
         metavar="N",
-        help="the most to find when there is no prompt (default 3)",
+        help="with no prompt and no --detect, track up to N main objects (default: %(default)s)",
     )
-    add_detection(parser)
-    add("--forward-only", action="store_true", help="track no object before its first prompt")
-    add("--mattes", choices=("hard", "soft"), help="write a grey matte for each object")
-    add("--cutouts", action="store_true", help="write each object as an RGBA cut-out")
-    add("--coco", action="store_true", help="write coco.json, with RLE masks, boxes and areas")
-    add("--no-overlay", action="store_true", help="leave out overlay.mp4")
+
+    add = parser.add_argument_group("reading masks").add_argument
+    add(
+        "--mask-kind",
+        choices=KINDS,
+        default="auto",
+        help="how to read a mask: `labels` takes each value as an object id, `binary` takes one "
+        "object, and `colours` takes each colour as an object (default: auto)",
+    )
+    add("--invert-mask", action="store_true", help="take a mask's black part as the object")
+    add(
+        "--no-void",
+        action="store_true",
+        help="read 255 in a mask as an object id, not as DAVIS's void label",
+    )
+
+    add = parser.add_argument_group("tracking").add_argument
+    add(
+        "--forward-only",
+        action="store_true",
+        help="do not track an object backward from its first prompt",
+    )
     add(
         "--snapshots",
         type=count(0, 1000),
         metavar="N",
-        help=f"the most saved states that are kept for each object (default {MAX_FILES})",
+        help="keep up to N saved tracker states for each object, so that --update can restart "
+        f"near a correction (default: {MAX_FILES})",
+    )
+
+    add = parser.add_argument_group("output besides the masks").add_argument
+    add(
+        "--mattes",
+        choices=("hard", "soft"),
+        help="write a matte of each object: `hard` is black and white, and `soft` is the model's "
+        "probability",
+    )
+    add(
+        "--cutouts",
+        action="store_true",
+        help="write each object as RGBA images with a transparent background",
+    )
+    add("--coco", action="store_true", help="write coco.json, with RLE masks, boxes and areas")
+    add(
+        "--no-overlay",
+        action="store_true",
+        help="do not write overlay.mp4, the video with the masks drawn on it",
     )
 
 

@@ -9,14 +9,27 @@ from trt_vos.errors import InputError
 from trt_vos.jobs.packing import pack
 from trt_vos.runtime.backends.choice import BACKENDS
 
+EXAMPLES = """\
+trt-vos pack build/sam2.1-tiny --backend tensorrt --out packed     # for TensorRT on a GPU
+trt-vos pack build/sam2.1-tiny --backend onnxruntime --out packed  # for a machine with no GPU
+"""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    parser.epilog = "example: trt-vos pack build/sam2.1-tiny --backend tensorrt --out packed"
-    add("folder", type=Path, metavar="DIR", help="a folder made by `build`")
-    add("--backend", choices=BACKENDS[1:], required=True, help="what will run the folder")
-    add("--device", choices=("cpu", "cuda"), help="where ONNX Runtime will run it (default: cpu)")
-    add("--out", type=Path, required=True, metavar="DIR", help="the folder to write")
+    add("folder", type=Path, metavar="DIR", help="the engine folder, made by `trt-vos build`")
+    add(
+        "--backend",
+        choices=BACKENDS[1:],
+        required=True,
+        help="the library that will run the packed folder",
+    )
+    add(
+        "--device",
+        choices=("cpu", "cuda"),
+        help="with --backend onnxruntime, where the model will run (default: cpu)",
+    )
+    add("--out", type=Path, required=True, metavar="DIR", help="the packed folder to write")
 
 
 def run(options: argparse.Namespace) -> int:

@@ -26,6 +26,11 @@ from trt_vos.errors import InputError, NonFinite
 from trt_vos.runtime.backends.contract import Arrays
 from trt_vos.runtime.backends.onnxruntime import OnnxRuntimeBackend
 
+EXAMPLES = """\
+trt-vos reduce --engine build/sam2.1-tiny                 # find a failing stage, and shrink it
+trt-vos reduce --engine build/sam2.1-tiny --stage encode  # check only the encoder
+trt-vos reduce --onnx model.onnx --inputs inputs.npz      # shrink any failing ONNX graph
+"""
 _log = logging.getLogger(__name__)
 _Case = tuple[str, onnx.ModelProto, Arrays]
 
@@ -33,13 +38,40 @@ _Case = tuple[str, onnx.ModelProto, Arrays]
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     shared.add_engine(parser, required=False)
-    add("--stage", help="such as encode or encode-1024x1024; default: the first that fails")
+    add(
+        "--stage",
+        metavar="NAME",
+        help="check only this stage of --engine, such as encode or encode-1024x1024 (default: "
+        "every stage, until one fails)",
+    )
     shared.add_sample(parser)
-    add("--frames", type=shared.count(2, 300), default=3, metavar="N", help="of --video (3)")
-    add("--onnx", type=Path, metavar="FILE", help="any ONNX file, in place of --engine")
-    add("--inputs", type=Path, metavar="NPZ", help="its inputs by name; default: seeded noise")
-    add("--target", choices=list(tensorrt_api.MODULES), help="default: the best that is installed")
-    add("--out", type=Path, default=Path("reproducer"), metavar="DIR")
+    add(
+        "--frames",
+        type=shared.count(2, 300),
+        default=3,
+        metavar="N",
+        help="how many frames of --video to read (default: %(default)s)",
+    )
+    add("--onnx", type=Path, metavar="FILE", help="reduce this ONNX file instead of an --engine")
+    add(
+        "--inputs",
+        type=Path,
+        metavar="NPZ",
+        help="the inputs for --onnx, as an .npz file of named arrays (default: seeded random ones)",
+    )
+    add(
+        "--target",
+        choices=list(tensorrt_api.MODULES),
+        help="the TensorRT library to check the graph with (default: the first of these that "
+        "works here)",
+    )
+    add(
+        "--out",
+        type=Path,
+        default=Path("reproducer"),
+        metavar="DIR",
+        help="the folder for the smallest failing graph and its repro.py (default: %(default)s)",
+    )
 
 
 def _typed(model: onnx.ModelProto, arrays: Arrays) -> Arrays:

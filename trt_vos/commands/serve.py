@@ -16,6 +16,12 @@ from trt_vos.server import STREAM_PORT, TOKEN_VARIABLE
 from trt_vos.server.pool import Pool, Settings
 from trt_vos.server.streams import streams_app
 
+EXAMPLES = """\
+trt-vos serve --detect person --camera door=rtsp://192.0.2.7/main  # track a camera's people
+trt-vos serve                                                      # track clients' streams
+trt-vos serve --max-streams 16                                     # take 16 streams at once
+"""
+
 
 def _camera(text: str) -> tuple[str, str]:
     if not (match := re.fullmatch(r"([\w.-]{1,64})=((?:\w+://|camera:|/dev/video).+)", text, re.A)):
@@ -27,39 +33,42 @@ def _camera(text: str) -> tuple[str, str]:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    parser.epilog = "example: trt-vos serve --detect person --camera door=rtsp://192.0.2.7/main"
-    listening.add_arguments(parser, port=STREAM_PORT)
-    shared.add_detection(parser)
+    sources = parser.add_argument_group("cameras and streams")
+    add = sources.add_argument
     add(
         "--camera",
         type=_camera,
         action="append",
         default=[],
         metavar="NAME=URL",
-        help="a camera to read and track, with --detect; give the flag once for each",
+        help="track this camera, and publish its results at /api/cameras/NAME. It needs --detect; "
+        "repeat the flag for more cameras",
     )
+    shared.add_detection(sources)
     add(
         "--max-streams",
         type=shared.count(1, 1000),
         default=Settings.max_streams,
         metavar="N",
-        help="how many streams, and subscribers of each camera, may be open (default: %(default)s)",
+        help="how many streams may be open at once, and how many subscribers each camera may have "
+        "(default: %(default)s)",
     )
     add(
         "--max-frame",
         type=shared.size,
         default=Settings.max_frame,
         metavar="HxW",
-        help="the largest frame that a client may send, either way round (default: 2160x4096)",
+        help="the largest frame that a client may send, in landscape or portrait (default: "
+        "2160x4096)",
     )
     add(
         "--idle-seconds",
         type=shared.number(0.1, 86400),
         default=Settings.idle_seconds,
         metavar="S",
-        help="a stream that sends no frame for so long is closed (default: %(default)s)",
+        help="close a stream that sends no frame for S seconds (default: %(default)s)",
     )
+    listening.add_arguments(parser, port=STREAM_PORT)
 
 
 def _check_uses_gpu(options: argparse.Namespace, engine: Engine) -> None:

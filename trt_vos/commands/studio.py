@@ -15,22 +15,47 @@ from trt_vos.studio.app_state import AppState
 from trt_vos.studio.opening import clip_of, is_result
 from trt_vos.studio.routes import studio_app
 
+EXAMPLES = """\
+trt-vos studio clip.mp4  # mark and track a clip's objects in a browser
+trt-vos studio           # drop a video on the page, or choose a recent project
+trt-vos studio clip-vos  # correct a result of the studio or of infer
+"""
 _log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("clip", nargs="?", type=Path, help="a video, a folder of frames, or an earlier result")
-    add("--video", type=Path, metavar="CLIP", help="the same, as a flag")
-    add("--out", type=Path, metavar="DIR", help="default: <the clip's name>-vos")
-    add("--prompts", type=Path, metavar="FILE", help="start from these prompts or labels")
-    add("--no-browser", action="store_true", help="only print the address")
+    add(
+        "clip",
+        nargs="?",
+        type=Path,
+        help="the video, folder of frames or result folder to open (default: choose in the "
+        "browser)",
+    )
+    add("--video", type=Path, metavar="CLIP", help="another way to give the clip")
+    add(
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="the result folder to save the work in (default: <clip>-vos)",
+    )
+    add(
+        "--prompts",
+        type=Path,
+        metavar="FILE",
+        help="start from a JSON file of prompts, or from COCO, LabelMe or YOLO labels",
+    )
+    add(
+        "--no-browser",
+        action="store_true",
+        help="print the studio's address without opening a browser",
+    )
     add(
         "--max-upload",
         type=shared.count(1, 1 << 20),
         default=16384,
         metavar="MB",
-        help="the largest file that may be dropped on the page (default 16384)",
+        help="the largest video that may be dropped on the page (default: %(default)s)",
     )
     listening.add_arguments(parser, port=0)
 

@@ -11,14 +11,31 @@ from trt_vos.commands.printing import print_json, print_table
 from trt_vos.commands.sample import read_sample
 from trt_vos.engines.folder import read_manifest
 
+EXAMPLES = """\
+trt-vos validate                                    # check the only engine folder in build/
+trt-vos validate --engine packed --device cuda:1    # check this folder on the second GPU
+trt-vos validate --video clip.mp4 --mask first.png  # check on a clip of your own
+"""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     shared.add_engine(parser)
     shared.add_sample(parser)
+    add(
+        "--frames",
+        type=shared.count(2, 300),
+        metavar="N",
+        help="how many frames of --video to read (default: enough to overwrite the memory bank)",
+    )
+    add(
+        "--checkpoint",
+        type=Path,
+        metavar="FILE",
+        help="the weights that the folder was built from, for the comparison with PyTorch "
+        "(default: the published ones, if already downloaded)",
+    )
     shared.add_device(parser)
-    add = parser.add_argument
-    add("--frames", type=shared.count(2, 300), metavar="N", help="of --video; default: as needed")
-    add("--checkpoint", type=Path, metavar="FILE", help="the weights, for a live PyTorch run")
 
 
 def print_report(report: Report) -> None:
