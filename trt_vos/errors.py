@@ -55,3 +55,10 @@ def naming_frame(name: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"frame {name}: {error}") from error
+
+
+class ClipClosed(InputError):
+    """A request to the studio came to its turn after its clip was closed."""
+
+    def __init__(self) -> None:
+        super().__init__("the clip has been closed")

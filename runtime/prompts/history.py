@@ -73,13 +73,17 @@ class History:
             earlier = self.undoing[:-1] if amends else self.undoing
             self._edit(prompts, [*earlier, Change.between(prompts, before, frame)], [], None)
 
-    def begin_search(self, options: SearchOptions, first_id: int) -> None:
-        """Search the clip from its start, as an edit. Undoing it removes all that it has found."""
+    def begin_search(self, options: SearchOptions, first_id: int, *, amends: bool = False) -> None:
+        """Search the clip from its start, as an edit. Undoing it removes all that it has found.
+
+        If it `amends` the last edit, one undo takes back both.
+        """
         with self.lock:
             earlier = self.search_options, replace(self.search, next_id=first_id)
-            change = replace(Change.between(self.prompts, self.prompts, None), search=earlier)
+            undoing = [*self.undoing]
+            change = undoing.pop() if amends else Change.between(self.prompts, self.prompts, None)
             search = options, SearchState(next_id=first_id)
-            self._edit(self.prompts, [*self.undoing, change], [], search)
+            self._edit(self.prompts, [*undoing, replace(change, search=earlier)], [], search)
 
     def travel(self, *, back: bool) -> int | None:
         """Undo or redo an edit, if there is one, and return its frame."""

@@ -54,6 +54,20 @@ def test_searches_add_up_find_nothing_twice_and_are_undone_whole(finder, detecti
     np.testing.assert_equal(masks_in("out"), masks_in("own"))
 
 
+def test_a_range_that_is_widened_after_a_search_is_searched_too(finder):
+    work = finder()
+    work.do("span", start=6, end=None)
+    work.find_classes(["person"])
+    found = classes_and_frames(work.idle())
+    work.do("span", start=0, end=None)
+    assert work.state().searching == ("person",)
+    state = finder().tracked()
+    assert any(x.shown[0][0] == 0 for x in state.objects) and not state.searching
+    work = finder()
+    work.do("undo")
+    assert classes_and_frames(work.tracked()) == found
+
+
 def test_a_stopped_search_goes_on_after_a_restart_and_spares_a_new_id(finder, monkeypatch):
     def stopping(job, done=1, frame=None):
         if frame == 3:

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from trt_vos.errors import InputError
 from trt_vos.runtime.loop import Loop
 from trt_vos.runtime.masks.frame_masks import Masks
 from trt_vos.runtime.masks.packed import EMPTY, PackedMask
@@ -20,6 +19,7 @@ from trt_vos.studio.edits import (
     Split,
     Stroke,
     Travel,
+    check_in_range,
 )
 from trt_vos.studio.identities import Identities
 from trt_vos.studio.previews import Previews, Shown
@@ -43,10 +43,8 @@ class Editor:
     def __init__(self, loop: Loop, previews: Previews, on_masks: Callable[[], None]) -> None:
         self._loop, self._history, self._size = loop, loop.history, loop.source.size
         self._previews, self._on_masks = previews, on_masks
-        self._latest: tuple[object, Change | None] = (
-            None,
-            None,
-        )  # an edit's subject, and its undoing
+        # The last edit's subject, and the change that undoes it.
+        self._latest: tuple[object, Change | None] = None, None
 
     def shown(self, index: int) -> Shown:
         """A frame's masks. Marks that they lack, as after a restart, are applied first."""
@@ -61,10 +59,10 @@ class Editor:
             return previews.shown(prompts, index)
         return shown
 
-    def _tried(self, old: PromptSet, edit: FrameEdit) -> tuple[PromptSet, Masks]:
+    def _tried(self, old: PromptSet, edit: FrameEdit) -> tuple[PromptSet, Shown, Masks]:
+        """The prompts after an edit, and the frame's masks before and after it."""
         index = edit.frame
-        if not old.covers(index):
-            raise InputError("this frame is outside the range; widen that to mark it")
+        check_in_range(old, index)
         shown = (
             self.shown(index)
             if edit.adds
@@ -74,11 +72,11 @@ class Editor:
         ids = [edit.id] * (new.annotations != old.annotations or edit.adds)
         masks = self._previews.sketch(new, index, shown, ids)
         masks.check_distinct()
-        return new, masks
+        return new, shown, masks
 
     def hover(self, click: Click) -> PackedMask | None:
         """The mask that a click would give its object."""
-        own = self._tried(self._history.prompts, click)[1].objects.get(click.id)
+        own = self._tried(self._history.prompts, click)[2].objects.get(click.id)
         return own.packed if own and own.packed.area else None
 
     def found_no_part(self, click: Outcome) -> bool:
@@ -131,8 +129,8 @@ class Editor:
         if not isinstance(edit, FrameEdit):
             self._record(edit, old, edit.applied(old), None)
             return Outcome()
-        before = self.shown(edit.frame).masks.get(edit.id) if isinstance(edit, Click) else None
-        new, masks = self._tried(old, edit)
+        new, shown, masks = self._tried(old, edit)
+        before = shown.masks.get(edit.id) if isinstance(edit, Click) else None
         if new.checksum != old.checksum:
             self._previews.keep(new, edit.frame, masks, is_exact=False)
             self._record(edit, old, new, edit.frame)

@@ -14,8 +14,8 @@ from trt_vos.runtime.masks.labels import MAX_ID
 from trt_vos.runtime.masks.packed import PackedMask
 from trt_vos.runtime.prompts.prompt import Annotation
 from trt_vos.runtime.prompts.prompt_file import Colour, FrameRanges
-from trt_vos.runtime.prompts.prompt_set import PromptSet
-from trt_vos.runtime.propagation.ranges import holds, joined, range_holding
+from trt_vos.runtime.prompts.prompt_set import ObjectInfo, PromptSet
+from trt_vos.runtime.propagation.ranges import holds, range_holding
 from trt_vos.studio.brush import stroke_mask
 from trt_vos.studio.timeline import shown_info
 
@@ -37,6 +37,11 @@ class Canvas:
 
 class _Edit(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+def check_in_range(prompts: PromptSet, index: int) -> None:
+    if not prompts.covers(index):
+        raise InputError("this frame is outside the range; widen that to mark it")
 
 
 def restarted(prompts: PromptSet, object_id: int) -> PromptSet:
@@ -200,9 +205,8 @@ class LeaveOut(_Edit):
     frames: FrameRanges
 
     def applied(self, prompts: PromptSet) -> PromptSet:
-        info = shown_info(prompts, self.id)
-        frames = joined([*info.absent_frames, *self.frames])
-        return prompts.with_object(replace(info, absent_frames=frames))
+        more = ObjectInfo(self.id, absent_frames=self.frames)
+        return prompts.with_object(shown_info(prompts, self.id).followed_by(more))
 
 
 class Dismiss(_Edit):
@@ -213,9 +217,8 @@ class Dismiss(_Edit):
 
     def applied(self, prompts: PromptSet) -> PromptSet:
         for x in self.frames.keys() & prompts.ids:
-            info = prompts.info(x)
-            frames = joined([*info.reviewed_frames, *self.frames[x]])
-            prompts = prompts.with_object(replace(info, reviewed_frames=frames))
+            more = ObjectInfo(x, reviewed_frames=self.frames[x])
+            prompts = prompts.with_object(prompts.info(x).followed_by(more))
         return prompts
 
 

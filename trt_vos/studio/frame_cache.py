@@ -10,7 +10,7 @@ import numpy as np
 from cachetools import LRUCache
 from PIL import Image
 
-from trt_vos.errors import InputError
+from trt_vos.errors import ClipClosed, InputError
 from trt_vos.runtime.media.sources.contract import Frame, Source
 from trt_vos.runtime.media.sources.viewing import Viewer
 from trt_vos.runtime.media.writers.samples import as_jpeg
@@ -72,7 +72,7 @@ class FrameCache:
 
     def _check_open(self) -> None:
         if self._is_closed:
-            raise InputError("the clip has been closed")
+            raise ClipClosed
 
     def frame(self, index: int) -> Frame:
         with self._viewing:

@@ -15,7 +15,7 @@ from typing import Literal, get_args
 import numpy as np
 from cachetools import LRUCache
 
-from trt_vos.errors import InputError
+from trt_vos.errors import ClipClosed
 from trt_vos.results.open_result import OpenResult
 from trt_vos.results.reader import ResultReader
 from trt_vos.runtime.inference.core import Core
@@ -71,7 +71,7 @@ class Previews:
 
     def _check_open(self) -> None:
         if self._is_closed:
-            raise InputError("the clip has been closed")
+            raise ClipClosed
 
     @contextmanager
     def _own_core(self) -> Iterator[Core]:

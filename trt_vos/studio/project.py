@@ -3,17 +3,18 @@
 import logging
 import secrets
 import threading
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Literal
 
-from trt_vos.errors import InputError
+from trt_vos.errors import ClipClosed, InputError
 from trt_vos.progress import collecting_warnings
 from trt_vos.runtime.detection.search import SearchOptions, known_classes
 from trt_vos.runtime.engine import Engine, check_takes_clicks, takes_clicks
-from trt_vos.runtime.media.writers.layout import OutputOptions
 from trt_vos.runtime.prompts.prompt_set import PromptSet
 from trt_vos.runtime.propagation.plan import BACKWARD, FORWARD
 from trt_vos.runtime.propagation.ranges import frame_count, gaps, joined
@@ -21,7 +22,7 @@ from trt_vos.studio.background import BackgroundWorker, Job
 from trt_vos.studio.cut_survey import CutSurvey
 from trt_vos.studio.doubts import doubts
 from trt_vos.studio.editor import Editor, Outcome
-from trt_vos.studio.edits import Edit, FrameEdit, Span, Split
+from trt_vos.studio.edits import Edit, FrameEdit, Span, Split, check_in_range
 from trt_vos.studio.exports import Export, deliver, export_path, finished_exports
 from trt_vos.studio.frame_cache import FrameCache
 from trt_vos.studio.opening import opened
@@ -78,7 +79,7 @@ class Project:
 
     def _check_open(self) -> None:
         if self.is_closed:
-            raise InputError("the clip has been closed")
+            raise ClipClosed
 
     def _is_idle(self) -> bool:
         return not (self._worker.job or self.previews.is_busy or self.pictures.is_busy)
@@ -123,14 +124,15 @@ class Project:
             if self._tasks.searching and state.next_id < next_id:
                 self._history.search = replace(state, next_id=next_id)
 
-    def _after_edit(self, old: PromptSet, revision: int) -> None:
+    def _after_edit(self, edit: Edit, old: PromptSet, revision: int) -> None:
         history = self._history
         self._edit_number += 1
+        if isinstance(edit, Span) and edit.start < old.start and history.search_options:
+            # A search only goes forward, so it begins again to take in the earlier frames.
+            history.begin_search(history.search_options, self._next_id(), amends=True)
         if history.revision != revision:
             self._worker.stop(lambda job: job.phase != "exporting")
         self._spare_ids()
-        if history.search_options and history.search.searched and self.prompts.start < old.start:
-            _log.warning("frames before %d have not been searched; press Find again", old.start)
 
     def edit(self, edit: Edit, key: str | None = None) -> tuple[Outcome, list[str]]:
         """Make and save an edit, unless one with this key is saved. Any warnings come with it."""
@@ -141,18 +143,14 @@ class Project:
             self._check_open()
             if key in history.file.edit_keys:
                 return Outcome(), []
-            old, revision, undoing, history.edit_key = (
-                self.prompts,
-                history.revision,
-                history.undoing,
-                key,
-            )
+            old, revision, undoing = self.prompts, history.revision, history.undoing
+            history.edit_key = key
             try:
                 outcome = self.editor.apply(edit, self._next_id())
             finally:
                 history.edit_key = None
             if history.undoing is not undoing:
-                self._after_edit(old, revision)
+                self._after_edit(edit, old, revision)
             self._note_masks()
         if outcome.frame is not None:
             self._settle(outcome)
@@ -160,12 +158,8 @@ class Project:
 
     def _settle(self, edited: Outcome) -> None:
         """Replace a frame's drafts with the exact masks, where tracking has come that far."""
-        prompts, session, index, number = (
-            self.prompts,
-            self._session,
-            edited.frame or 0,
-            self._edit_number,
-        )
+        prompts, session = self.prompts, self._session
+        index, number = edited.frame or 0, self._edit_number
         statuses = self.previews.shown(prompts, index).statuses
         inexact = (x for x, status in statuses.items() if status not in ("marked", "tracked"))
         drafts = {x for x in inexact if prompts.annotation_of(index, x)}
@@ -198,20 +192,24 @@ class Project:
         if takes_clicks(self._engine):
             self.previews.encode(index)
 
-    def _get_ready(self, *, needs_objects: bool = True) -> None:
-        self._check_open()
-        if needs_objects and not (self.prompts.first_frames or self._tasks.searching):
-            raise InputError("no object is marked; click on one first")
-        if self._worker.is_busy:
-            raise InputError("the studio is busy; wait for it, or stop it")
-        self._spare_ids()
+    @contextmanager
+    def _starting_work(self, *, needs_objects: bool = True) -> Iterator[None]:
+        """Within this block, the worker is free for a job that the person has asked for."""
+        with self._editing, self._starting:
+            self._check_open()
+            if needs_objects and not (self.prompts.first_frames or self._tasks.searching):
+                raise InputError("no object is marked; click on one first")
+            if self._worker.is_busy:
+                raise InputError("the studio is busy; wait for it, or stop it")
+            self._spare_ids()
+            yield
+
+    def _start_tracking(self, direction: Direction) -> None:
+        self._worker.start(partial(self._tasks.track, _DIRECTIONS[direction]), is_asked=True)
 
     def track(self, direction: Direction) -> None:
-        with self._editing, self._starting:
-            self._get_ready()
-            self._worker.start(
-                lambda job: self._tasks.track(_DIRECTIONS[direction], job), is_asked=True
-            )
+        with self._starting_work():
+            self._start_tracking(direction)
 
     def find_main_objects(self, index: int) -> None:
         """Mark the main objects of a frame, and track them."""
@@ -222,17 +220,14 @@ class Project:
                 self._tasks.track(_DIRECTIONS["both"], job)
 
         check_takes_clicks(self._engine)
-        if not self.prompts.covers(self.check_frame(index)):
-            raise InputError("this frame is outside the range; widen that to mark it")
-        with self._editing, self._starting:
-            self._get_ready(needs_objects=False)
+        check_in_range(self.prompts, self.check_frame(index))
+        with self._starting_work(needs_objects=False):
             self._worker.start(work, is_asked=True)
 
     def find_classes(self, names: list[str]) -> None:
         """Find and track all objects of some classes. Those that have masks are not found again."""
         classes = known_classes(self._engine.manifest, names)
-        with self._editing, self._starting:
-            self._get_ready(needs_objects=False)
+        with self._starting_work(needs_objects=False):
             if (unfinished := self._tasks.searching) not in ((), classes):
                 raise InputError(
                     f"the search for {' and '.join(unfinished)} is not finished; "
@@ -241,25 +236,20 @@ class Project:
             if not unfinished:
                 self._history.begin_search(SearchOptions(classes), self._next_id())
                 self._edit_number += 1
-            self._worker.start(
-                lambda job: self._tasks.track(_DIRECTIONS["both"], job), is_asked=True
-            )
+            self._start_tracking("both")
 
     def export(self, export: Export) -> None:
         """Whatever is out of date is tracked first."""
         name = export_path(self.out, export.format, export.ending).name
 
         def work(job: Job) -> None:
-            if export.soft:
-                self._result.add_outputs(OutputOptions(mattes="soft"))
             self._tasks.track(_DIRECTIONS["both"], job)
             warnings: list[str] = []
             with collecting_warnings(warnings):
                 deliver(self.out, self.clip, export, job)
             self._exported = Exported(export.ticket, export.format, name, warnings)
 
-        with self._editing, self._starting:
-            self._get_ready()
+        with self._starting_work():
             self._worker.start(work, is_asked=True, ticket=export.ticket)
 
     def stop(self) -> None:
@@ -267,17 +257,9 @@ class Project:
 
     def state(self) -> ProjectState:
         # Each of these is read before what it stands for.
-        revision, masks_revision, tickets = (
-            self.revision,
-            self._masks_revision,
-            self._worker.tickets,
-        )
-        job, source, prompts, missing = (
-            self._worker.job,
-            self.source,
-            self.prompts,
-            self._tasks.missing,
-        )
+        revision, masks_revision = self.revision, self._masks_revision
+        tickets, job = self._worker.tickets, self._worker.job
+        source, prompts, missing = self.source, self.prompts, self._tasks.missing
         plan, store = self._session.plan_of(prompts), self._session.store
         frames = range(prompts.start, min(plan.frames.stop, self.length))
         cuts = sorted(x for x in {*self._result.cuts, *self._survey.cuts} if x in frames[1:])

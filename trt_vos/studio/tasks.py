@@ -68,7 +68,7 @@ class Tasks:
             for _, x in lost:
                 new = restarted(new, x)
             self._history.record(old, new)
-            self._say(f"the clip has only {self.length} sound frames, so later marks were removed")
+            self._say(f"only {self.length} frames can be read, so later marks were removed")
 
     def _spare_masks_within_reach(self) -> None:
         plans = map(self._session.plan_of, self._history.within_reach(_SPARED_STEPS))
