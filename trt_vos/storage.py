@@ -7,7 +7,7 @@ import os
 import secrets
 import shutil
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -160,7 +160,7 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def read_text(path: Path, max_bytes: int, code_pages: Sequence[str] = _CODE_PAGES) -> str:
+def read_text(path: Path, max_bytes: int) -> str:
     """A file that a person saved, in Unicode or in one of Windows' code pages."""
     import chardet  # `make gpu-check` runs without it
 
@@ -171,7 +171,7 @@ def read_text(path: Path, max_bytes: int, code_pages: Sequence[str] = _CODE_PAGE
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     if len(data) > max_bytes:
         raise InputError(f"{path} is larger than the limit of {max_bytes >> 20} MB")
-    found = chardet.detect(data, max_bytes=max_bytes, include_encodings=[*_UNICODE, *code_pages])
+    found = chardet.detect(data, max_bytes=max_bytes, include_encodings=[*_UNICODE, *_CODE_PAGES])
     encoding = found["encoding"] or "utf-8"
     if not encoding.lower().startswith(("utf", "ascii")):
         _log.warning("%s is read as %s; if its names look wrong, save it as UTF-8", path, encoding)

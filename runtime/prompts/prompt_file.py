@@ -135,11 +135,13 @@ def checked_entry(prompt: object, where: str) -> PromptEntry:
 
 
 def read_json(path: Path, max_bytes: int) -> object:
+    text = read_text(path, max_bytes)
     try:
-        # JSON is Unicode, but editors on Windows also save it in this code page.
-        return json.loads(read_text(path, max_bytes, ["cp1252"]))
+        return json.loads(text)
     except json.JSONDecodeError as error:
         raise InputError(f"{path}, line {error.lineno}: {error.msg}; it must be JSON") from error
+    except ValueError as error:
+        raise InputError(f"{path} holds a number of thousands of digits") from error
     except RecursionError as error:
         raise InputError(f"{path} is nested too deeply to be a prompts file") from error
 

@@ -14,7 +14,8 @@ from trt_vos.runtime.masks import rle
 _MAX_CHARACTERS = 7  # of one count, which is enough for the largest frame
 _Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
 _Coordinate = Annotated[float, Field(ge=-MAX_SIDE, le=2 * MAX_SIDE)]
-Polygon = Annotated[list[tuple[_Coordinate, _Coordinate]], Field(min_length=3)]
+Coordinates = tuple[_Coordinate, _Coordinate]
+Polygon = Annotated[list[Coordinates], Field(min_length=3)]
 
 
 def _counts_in(text: str) -> list[int]:
