@@ -6,7 +6,9 @@ import logging
 import os
 import re
 import sys
+import textwrap
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
@@ -14,6 +16,7 @@ from typing import NoReturn
 from trt_vos import __version__
 from trt_vos.errors import InputError, TrtVosError
 from trt_vos.failures import explained
+from trt_vos.printable import PrintableStream, printable
 from trt_vos.progress import logging_to_stderr
 from trt_vos.urls import without_credentials
 
@@ -27,7 +30,7 @@ _COMMANDS = {
     "serve": ("track cameras, and live streams that arrive over WebSocket", "server"),
     "health": ("ask a running server whether it can track", None),
     "batch": ("track many clips, on every GPU or on a Ray cluster", "ray"),
-    "export": ("turn a result into a video with alpha, EXR frames or a data set", "exr"),
+    "export": ("turn a result into a cut-out video, mattes, a blurred video or a data set", "exr"),
     "validate": ("check an engine folder against its references", "tools"),
     "eval": ("score masks against the truth", "tools"),
     "bench": ("measure time and memory", "tools"),
@@ -35,6 +38,11 @@ _COMMANDS = {
     "reduce": ("shrink a failing graph to a reproducer", "tools"),
     "doctor": ("check the GPU, the driver and the installed packages", None),
 }
+_EXAMPLES = """\
+trt-vos studio clip.mp4                 # mark and track objects in a browser
+trt-vos infer clip.mp4 --detect dog     # write every dog's masks to clip-vos/
+trt-vos export clip-vos --to prores     # cut the dogs out, for a video editor
+"""
 _INTERRUPTED = 130
 # All the clicks that a frame can take. argparse's time grows as the square of their number.
 _MAX_ARGUMENTS = 33_000
@@ -50,6 +58,11 @@ def _path(text: str) -> Path:
 
 
 class _Parser(argparse.ArgumentParser):
+    examples = _EXAMPLES
+
+    def format_help(self) -> str:
+        return f"examples:\n{textwrap.indent(self.examples, '  ')}\n{super().format_help()}"
+
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}; see `{self.prog} --help`")
 
@@ -73,6 +86,7 @@ def _parse(arguments: Sequence[str], chosen: str | None) -> argparse.Namespace:
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if name == chosen:
             module = import_module(f"trt_vos.commands.{name}")
+            command.examples = module.EXAMPLES
             command.register("type", Path, _path)
             module.add_arguments(command)
             command.add_argument("--json", action="store_true", help="print the result as JSON")
@@ -111,7 +125,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale cannot show
     is_debugging = "--debug" in arguments
-    with logging_to_stderr(logging.DEBUG if is_debugging else logging.INFO):
+    level = logging.DEBUG if is_debugging else logging.INFO
+    with logging_to_stderr(level), redirect_stdout(PrintableStream(sys.stdout)):
         try:
             options = _parse(arguments, command)
             return options.run(options)
@@ -125,5 +140,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
             if is_debugging:
                 raise
             failure = _explained(error, command)
-            print(f"error: {failure}", file=sys.stderr)
+            print(printable(f"error: {failure}"), file=sys.stderr)
             return failure.exit_status

@@ -9,6 +9,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+from trt_vos.printable import printable
+
 
 class _Bar(tqdm):  # type: ignore[misc]
     # tqdm's own lock is a named semaphore, which a killed worker would leave behind.
@@ -21,14 +23,14 @@ def progress_bar(total: int | None, unit: str, *, shown: bool = True) -> Any:
 
 
 def describe(bar: Any, text: str) -> None:
-    bar.set_description(text, refresh=False)
+    bar.set_description(printable(text), refresh=False)
     bar.update(0)
 
 
 class _AboveBars(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        _Bar.write(prefix + record.getMessage(), file=sys.stderr)
+        _Bar.write(prefix + printable(record.getMessage()), file=sys.stderr)
 
 
 class _Collector(logging.Handler):

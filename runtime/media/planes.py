@@ -58,6 +58,12 @@ def picture_of(planes: list[np.ndarray], pixels: str) -> av.VideoFrame:
     return picture
 
 
+def padded(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """A plane or a picture, with its last row and column repeated up to a height and width."""
+    more = [(0, wanted - own) for wanted, own in zip(size, pixels.shape, strict=False)]
+    return np.pad(pixels, more + [(0, 0)] * (pixels.ndim - 2), "edge")
+
+
 class Converter:
     """Converts pictures to a video's pixel format.
 

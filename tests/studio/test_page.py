@@ -336,8 +336,8 @@ def test_the_export_dialog_has_each_option_of_the_command(tab):
     flags = vars(parser.parse_args(["result", "--to", "coco"])).keys()
     tab.use("Export")
     fields = tab.page.locator("#export [name]").evaluate_all("(all) => all.map((x) => x.name)")
-    # The studio itself knows the result, its clip and where exports go.
-    known = {"result", "video", "accept_changed", "overwrite"}
+    # The studio itself knows the result, its clip and where exports go. `--soft` is the default.
+    known = {"result", "video", "accept_changed", "overwrite", "soft"}
     assert {{"to": "format", "out": "ending"}.get(x, x) for x in flags - known} == {*fields}
 
 

@@ -53,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"the detector score that a new object needs, from {LOWEST_SCORE} to 1. A lower one "
         f"blurs more (default: {_MIN_SCORE})",
     )
-    export.add_edges(parser)
+    export.add_edges(parser, only_blurs=True)
     add(
         "--overwrite",
         action="store_true",

@@ -187,13 +187,13 @@ def add_tracking(parser: argparse.ArgumentParser) -> None:
     add(
         "--mattes",
         choices=("hard", "soft"),
-        help="write a matte of each object: `hard` is black and white, and `soft` is the model's "
-        "probability",
+        help="write a matte of each object: `hard` is black and white, and `soft` has the edge "
+        "that the picture shows",
     )
     add(
         "--cutouts",
         action="store_true",
-        help="write each object as RGBA images with a transparent background",
+        help="write each object as RGBA images, with a soft edge unless --mattes is `hard`",
     )
     add("--coco", action="store_true", help="write coco.json, with RLE masks, boxes and areas")
     add(

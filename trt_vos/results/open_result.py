@@ -29,7 +29,7 @@ from trt_vos.runtime.loop import Loop, PromptsChanged, Storage
 from trt_vos.runtime.masks.frame_masks import Masks
 from trt_vos.runtime.media.sources.contract import Frame, Source
 from trt_vos.runtime.media.sources.frame_folder import FrameFolder
-from trt_vos.runtime.media.writers.layout import FOUND, PREVIEW, Layout, OutputOptions
+from trt_vos.runtime.media.writers.layout import FOUND, PREVIEW, Layout
 from trt_vos.runtime.prompts.prompt_set import ObjectInfo
 from trt_vos.runtime.propagation.mask_store import Coverage, MaskStore
 from trt_vos.runtime.propagation.plan import NO_END, Plan
@@ -110,10 +110,6 @@ class OpenResult:
     @property
     def options(self) -> RunOptions:
         return replace(self._options, search=self.history.search_options)
-
-    def add_outputs(self, more: OutputOptions) -> None:
-        """They are written when the result is next finished."""
-        self._options = replace(self._options, outputs=self._options.outputs.followed_by(more))
 
     def _inputs(self) -> dict[str, str]:
         return {"video": self.source.fingerprint, **_engine_fingerprints(self.session.engine)}

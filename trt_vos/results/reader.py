@@ -6,13 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from trt_vos.errors import InputError
 from trt_vos.results.metadata import FrameMetadata, MetadataFile
 from trt_vos.runtime.masks.labels import ids_in
 from trt_vos.runtime.masks.packed import PackedMask
 from trt_vos.runtime.media.images import read_labels
 from trt_vos.runtime.media.sources.contract import Source
-from trt_vos.runtime.media.writers.layout import MASKS, MATTES
+from trt_vos.runtime.media.writers.layout import MASKS
 
 
 @dataclass(frozen=True)
@@ -27,8 +26,12 @@ class StoredFrame:
         shown = {*ids_in(self.labels), *self.metadata.covered}
         return sorted(x for x in shown if among is None or x in among)
 
+    def mask(self, object_id: int) -> np.ndarray:
+        """The whole object, bool [H, W], with the parts that others cover."""
+        return self.metadata.whole_mask(self.labels, object_id)
+
     def whole_masks(self) -> dict[int, PackedMask]:
-        return {x: PackedMask.of(self.metadata.whole_mask(self.labels, x)) for x in self.ids()}
+        return {x: PackedMask.of(self.mask(x)) for x in self.ids()}
 
 
 class ResultReader:
@@ -50,12 +53,3 @@ class ResultReader:
         labels = read_labels(self.mask_file(index), self._source.size)
         metadata = self.metadata.read(index) or FrameMetadata()
         return StoredFrame(index, self._source.name_of(index), labels, metadata)
-
-    def matte(self, frame: StoredFrame, object_id: int, *, soft: bool) -> np.ndarray:
-        """The whole object's opacity, uint8 [H, W]."""
-        if not soft:
-            return frame.metadata.whole_mask(frame.labels, object_id) * np.uint8(255)
-        path = self._folder / MATTES / str(object_id) / f"{frame.name}.png"
-        if not path.is_file():
-            raise InputError(f"--soft needs {path}; track the clip with --mattes soft")
-        return read_labels(path, frame.labels.shape)

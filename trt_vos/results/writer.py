@@ -1,6 +1,5 @@
 """Writes a result's files for each frame, and those that go through all frames."""
 
-import logging
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -19,6 +18,7 @@ from trt_vos.runtime.media.sources.contract import Frame, Source
 from trt_vos.runtime.media.threads import Lane
 from trt_vos.runtime.media.writers.coco import coco_writer
 from trt_vos.runtime.media.writers.layout import COCO, IMAGES, MASKS, MATTES, OVERLAY, Layout
+from trt_vos.runtime.media.writers.matting import remove_spill, soft_matte
 from trt_vos.runtime.media.writers.overlay import overlay_writer
 from trt_vos.runtime.media.writers.samples import Identity, Sample, as_jpeg
 from trt_vos.runtime.prompts.prompt_set import ObjectInfo
@@ -26,7 +26,6 @@ from trt_vos.runtime.propagation.mask_store import UNKNOWN_HASHES, MaskStore
 from trt_vos.runtime.propagation.plan import Hashes
 
 Writer = Callable[[Frame, np.ndarray], None]
-_log = logging.getLogger(__name__)
 _OPAQUE = np.uint8(255)
 
 
@@ -39,7 +38,6 @@ class ResultWriter:
     def __init__(self, files: OwnedFiles, layout: Layout, source: Source, store: MaskStore) -> None:
         self._files, self.layout, self._source, self._store = files, layout, source, store
         self._reader, self._lane = ResultReader(files.folder, source), Lane()
-        self._lack_logits: set[int] = set()
         self._queued: deque[tuple[int, Hashes]] = deque()  # the frames that are on their way
 
     def __enter__(self) -> "ResultWriter":
@@ -74,15 +72,16 @@ class ResultWriter:
         files = self._object_files(self._source.name_of(index), self._ids(hashes))
         return not any(self._lacks(file) for *_, file in files)
 
-    def _matte(self, masks: Masks, object_id: int) -> np.ndarray:
-        if self.layout.outputs.mattes != "soft":
-            return masks.mask(object_id) * _OPAQUE
-        own = masks.objects.get(object_id)
-        is_hard = own and own.packed.area and not (own.logits or own.is_prompted)
-        if is_hard and object_id not in self._lack_logits:
-            self._lack_logits.add(object_id)
-            _log.warning("object %d gets hard edges where its mask was read from a file", object_id)
-        return masks.soft_mask(object_id)
+    def _object_picture(self, kind: str, frame: Frame, mask: np.ndarray) -> np.ndarray:
+        """An object's matte, or its cut-out in RGBA."""
+        is_hard = self.layout.outputs.mattes == "hard"
+        matte = mask * _OPAQUE if is_hard else soft_matte(frame.rgb, mask)
+        if kind == MATTES:
+            return matte
+        cutout = np.dstack([frame.rgb, matte])
+        if not is_hard:
+            remove_spill([*np.moveaxis(cutout, 2, 0)[:3]], matte)
+        return cutout * (matte > 0)[..., None]
 
     def _shows(self, file: str, labels: np.ndarray) -> bool:
         """Whether a file has these labels already, though it may be compressed in another way."""
@@ -101,9 +100,7 @@ class ResultWriter:
             self._store.deliver(frame.index, earlier | dict.fromkeys(changed, "being written"))
         for kind, x, file in self._object_files(frame.name, ids):
             if is_new or x in changed or self._lacks(file):
-                picture = matte = self._matte(masks, x)
-                if kind != MATTES:
-                    picture = np.dstack([frame.rgb * (matte > 0)[..., None], matte])
+                picture = self._object_picture(kind, frame, masks.mask(x))
                 self._files.write(file, as_png(Image.fromarray(picture)))
         for *_, file in self._object_files(frame.name, changed - {*ids}):
             self._files.discard(file)

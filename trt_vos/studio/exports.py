@@ -6,15 +6,16 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
 from trt_vos.errors import InputError
 from trt_vos.jobs.export_results.as_mattes import VIDEOS
 from trt_vos.jobs.export_results.job import FORMATS, ExportJob, default_name
-from trt_vos.jobs.export_results.options import ExportOptions, exact_rate
+from trt_vos.jobs.export_results.options import MAX_VAL, ExportOptions, exact_rate
 from trt_vos.results.record import RUN
 from trt_vos.runtime.media.writers.concealing import Concealer, Style
 from trt_vos.runtime.media.writers.edges import Edges
+from trt_vos.runtime.prompts.prompt_file import Colour
 from trt_vos.studio.background import Job
 
 Format = Literal[FORMATS]  # type: ignore[valid-type]
@@ -43,7 +44,11 @@ class Export(Edging):
     ending: str | None = None  # of a video's file, such as .mp4
     objects: list[int] = []
     classes: list[str] = []
-    soft: bool = False
+    hard: bool = False
+    background: Colour = "#000000"  # a page may not name one of the server's files
+    val: Annotated[float, Field(ge=0, le=MAX_VAL)] | None = None
+    every: PositiveInt = 1
+    skip_doubtful: bool = False
     fps: Annotated[float, Field(ge=1, le=1000)] | None = None
     ticket: Annotated[str, Field(max_length=100)] | None = None  # by which a tab knows its own
 
@@ -84,8 +89,11 @@ def deliver(result: Path, clip: Path, export: Export, job: Job) -> None:
         objects=list(map(str, export.objects)),
         classes=export.classes,
         video=clip,
-        edges=Edges(export.grow or 0, export.feather or 0),
-        soft=export.soft,
+        edges=Edges(export.grow or 0, export.feather or 0, export.hard),
+        background=export.background,
+        val=export.val,
+        every=export.every,
+        skips_doubtful=export.skip_doubtful,
         concealer=export.concealer,
         rate=exact_rate(Fraction(export.fps)) if export.fps else None,
         overwrite=True,

@@ -12,7 +12,6 @@ from trt_vos.runtime.media.levels import Levels, levels_of
 _BT709, _UNTAGGED, _BT2020 = 1, 2, 9
 _CONVERTIBLE = (0, 1, 4, 5, 6, 7, 9)
 _LIKE_BT2020 = (10, 12, 13)
-_HDR_CURVES = {16: "PQ", 18: "HLG"}
 
 
 def matrix_of(picture: av.VideoFrame, *, guesses_hd: bool = True) -> int:
@@ -26,11 +25,6 @@ def matrix_of(picture: av.VideoFrame, *, guesses_hd: bool = True) -> int:
 
 
 def colour_warnings(picture: av.VideoFrame, name: str) -> Iterable[str]:
-    if curve := _HDR_CURVES.get(picture.color_trc):
-        yield (
-            f"{name} is HDR ({curve}), and is not tone-mapped: the model, the overlay and cut-outs "
-            "get it with flat colours, while `export` keeps it as it is"
-        )
     if picture.colorspace not in (*_CONVERTIBLE, *_LIKE_BT2020, _UNTAGGED):
         yield f"{name} has a rare colour matrix ({picture.colorspace}), so its colours may be off"
 

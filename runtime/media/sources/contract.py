@@ -14,6 +14,7 @@ import numpy as np
 from trt_vos.errors import InputError
 from trt_vos.runtime.inference.pixels import Pixels
 from trt_vos.runtime.media.sources.reading import Reading
+from trt_vos.runtime.media.timecode import Timecode
 
 if TYPE_CHECKING:
     import av
@@ -56,7 +57,7 @@ class Source(ABC):
     is_live = False  # it can be read only once
     problem: str | None = None  # damage that was met while reading
     file: Path | None = None  # the video file, which may have sound
-    timecode: str | None = None
+    timecode: Timecode | None = None  # of the first frame
     reading = Reading()
     _watched: Sequence[tuple[Path, object]] = ()
 
@@ -68,6 +69,10 @@ class Source(ABC):
     def time_base(self) -> Fraction:
         """Every frame's time is a multiple of it."""
         return 1 / self.rate
+
+    def has_rounded_times(self) -> bool:
+        """Whether the rate is constant, but `time_base` cannot hold it, as with milliseconds."""
+        return False
 
     @abstractmethod
     def frames(self, first: int = 0, last: int | None = None) -> Frames:

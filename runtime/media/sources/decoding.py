@@ -20,6 +20,8 @@ from trt_vos.runtime.media.levels import SAMPLED_FRAMES, as_rgb
 from trt_vos.runtime.media.nv12 import EXACT, THREADS, yuv_of
 from trt_vos.runtime.media.sources.colours import colour_warnings, matrix_of
 from trt_vos.runtime.media.sources.reading import Reading
+from trt_vos.runtime.media.timecode import Timecode
+from trt_vos.runtime.media.tone_mapping import is_hdr, tone_mapped
 from trt_vos.runtime.media.turning import upright
 
 _SEEK_MARGINS = (0, 1, 10)  # seconds
@@ -75,6 +77,14 @@ class Decoder:
     def pixel_aspect(self, is_turned: bool) -> Fraction:
         aspect = Fraction(self.stream.sample_aspect_ratio or 1)
         return 1 / aspect if is_turned else aspect
+
+    def timecode(self) -> Timecode | None:
+        """That of the first frame. It may be a tag of the video, the file or another track."""
+        holders = self.stream, self.container, *self.container.streams
+        texts = (
+            x for own in holders for key, x in own.metadata.items() if key.lower() == "timecode"
+        )
+        return next(filter(None, map(Timecode.parse, texts)), None)
 
     def timestamps(self, since: int) -> tuple[list[int], list[int]]:
         """The pts of all frames and of keyframes, without decoding. Empty if unreliable."""
@@ -158,6 +168,9 @@ class Decoder:
             grey = of_picture(self._converter.reformat(frame, width, height))
             return Rgb(upright(as_rgb(grey, self.reading.levels), frame))
         frame.colorspace = matrix_of(frame, guesses_hd=not self.reading.is_first)
+        if self.reading.tone_maps and is_hdr(frame):
+            deep = self._converter.reformat(frame, width, height, "yuv420p10le")
+            return Rgb(upright(tone_mapped(deep), frame))
         is_its_size = (frame.height, frame.width) == coded_size
         if is_its_size and (yuv := yuv_of(frame, frame.colorspace, self.gpu)):
             return yuv

@@ -4,8 +4,11 @@ import functools
 import unicodedata
 import zlib
 from collections.abc import Generator, Sequence
+from contextlib import suppress
+from fractions import Fraction
 from pathlib import Path
 
+import av
 import numpy as np
 
 from trt_vos.runtime.masks.labels import rgb_of
@@ -16,6 +19,20 @@ from trt_vos.runtime.media.sources.stills import Still, Stills, still_of
 from trt_vos.storage import digest
 
 
+def _pixel_aspect(path: Path, size: tuple[int, int]) -> Fraction:
+    """The shape of an image's pixels when it is upright. They are square unless FFmpeg knows."""
+    with (
+        suppress(av.FFmpegError),
+        av.open(f"file:{path}", options={"pattern_type": "none"}) as file,
+    ):
+        for stream in file.streams.video[:1]:
+            aspect = Fraction(stream.sample_aspect_ratio or 1).limit_denominator(1000)
+            return (
+                aspect if not stream.height or (stream.height, stream.width) == size else 1 / aspect
+            )
+    return Fraction(1)
+
+
 class FrameFolder(Stills):
     def __init__(self, paths: list[Path], reading: Reading | None = None) -> None:
         self.paths = paths
@@ -24,6 +41,7 @@ class FrameFolder(Stills):
         numbers = {last_number(x.stem): n for n, x in enumerate(paths)}
         self._numbers = numbers if len(numbers) == len(paths) else {}
         super().__init__(paths[0].parent if len(paths) > 1 else paths[0], len(paths), reading)
+        self.pixel_aspect = _pixel_aspect(paths[0], self.size)
 
     def _stills(self, indices: Sequence[int]) -> Generator[Still, None, None]:
         for path in (self.paths[index] for index in indices):

@@ -6,6 +6,8 @@ from collections import deque
 from collections.abc import Callable, Container, Iterator
 from itertools import chain
 
+from av.container import InputContainer
+
 from trt_vos.errors import InputError
 from trt_vos.runtime.media.sources.colours import grey_levels
 from trt_vos.runtime.media.sources.contract import Frame, Frames, Source, numeral
@@ -16,6 +18,8 @@ _log = logging.getLogger(__name__)
 _DEPTH = 4
 _POLL_SECONDS = 0.1
 _STREAM_TIMEOUT = 30.0
+# Protocols, and FFmpeg's names for formats.
+_BROADCASTS = {"rtsp", "rtp", "rtmp", "rtmps", "srt", "udp", "mpjpeg"}
 
 
 class _Feed:
@@ -131,6 +135,12 @@ class Live(Source):
             self._feed.close()
 
 
+def _is_endless(url: str, container: InputContainer) -> bool:
+    """Whether a stream is a broadcast. FFmpeg reports the loss of one as an orderly end."""
+    names = {url.partition("://")[0].lower(), container.format.name}
+    return not container.duration and not names.isdisjoint(_BROADCASTS)
+
+
 class LiveVideo(Live):
     """What FFmpeg reads from a device, a pipe or a URL."""
 
@@ -156,5 +166,7 @@ class LiveVideo(Live):
                     self.pixel_aspect = decoder.pixel_aspect(pixels.size != coded_size)
                 yield Frame(count, numeral(count), pixels, time)
                 count += 1
-            if decoder.bad_packets:
+            if decoder.bad_packets or decoder.is_cut_short():
                 self.problem = f"{name} is damaged or truncated; {count} frames were decoded"
+            elif _is_endless(url, decoder.container):
+                self.problem = f"{name} broke off after {count} frames"

@@ -7,11 +7,12 @@ from fractions import Fraction
 from trt_vos.errors import InputError
 from trt_vos.runtime.media.images import last_number
 from trt_vos.runtime.media.sources.contract import Source
+from trt_vos.runtime.media.timecode import Timecode
 
 _log = logging.getLogger(__name__)
 _FIRST_PLATE = 101  # sequences that start here or later go by their files' numbers
 _TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?(\d+(?:\.\d+)?) ?s?")
-_TIMECODE = re.compile(r"(\d+):(\d\d):(\d\d)([:;])(\d+)")
+_MAX_DIGITS = 256  # no file's name has so many
 
 
 def _has_plate_numbers(source: Source) -> bool:
@@ -32,19 +33,13 @@ def _by_number(source: Source, number: int, *, is_position: bool) -> int | None:
     return taken
 
 
-def _counted(timecode: re.Match[str], rate: int, drops: bool) -> int:
-    """Drop-frame timecode skips two numbers for each 30 a second, on nine minutes in ten."""
-    hours, minutes, seconds, frames = (int(timecode[n]) for n in (1, 2, 3, 5))
-    minutes += 60 * hours
-    return (60 * minutes + seconds) * rate + frames - drops * rate // 15 * (minutes - minutes // 10)
-
-
 def _by_time(source: Source, text: str) -> int | None:
-    if timecode := _TIMECODE.fullmatch(text):
-        start, rate = _TIMECODE.fullmatch(source.timecode or ""), round(source.rate)
-        drops = (start or timecode)[4] == ";"
-        index = _counted(timecode, rate, drops) - (_counted(start, rate, drops) if start else 0)
-        return index if index >= 0 and int(timecode[5]) < rate else None
+    if timecode := Timecode.parse(text):
+        start = source.timecode or Timecode(0, 0, 0, 0, timecode.drops)
+        own, first = (
+            x.since_midnight(source.rate) for x in (timecode._replace(drops=start.drops), start)
+        )
+        return own - first if own >= first and timecode.frames < round(source.rate) else None
     if time := _TIME.fullmatch(text):
         hours, minutes, seconds = (Fraction(x or 0) for x in time.groups())
         # A time that was printed to the millisecond may lie just before its frame.
@@ -57,6 +52,8 @@ def position(source: Source, frame: str | int, what: str, *, may_exceed: bool = 
 
     `what` names where `frame` comes from. An `int` is a position, if the clip is that long.
     """
+    if isinstance(frame, str) and re.search(rf"\d{{{_MAX_DIGITS}}}", frame):
+        raise InputError(f"{what}: {frame[:20]}... is too long a number to name a frame")
     index = None if isinstance(frame, int) else source.index_of(frame)
     if index is None and str(frame).isdecimal():
         index = _by_number(source, int(frame), is_position=isinstance(frame, int))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Reading:
-    rules: int = 2
+    rules: int = 3
     levels: tuple[float, float] | None = None  # black and white, where frames are deep
 
     @property
@@ -16,6 +16,11 @@ class Reading:
         BT.601 for any untagged video, and the top 8 bits of deep frames.
         """
         return self.rules == 1
+
+    @property
+    def tone_maps(self) -> bool:
+        """Before version 3, HDR video is read as if it were not HDR."""
+        return self.rules >= 3
 
 
 FIRST_READING = Reading(rules=1)

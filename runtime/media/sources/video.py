@@ -89,7 +89,7 @@ class Video(Source):
             self.size, self._codec = pixels.size, decoder.context.codec.canonical_name
             self.rate = decoder.rate
             self._time_base = decoder.stream.time_base or 1 / decoder.rate
-            self.timecode = (decoder.container.metadata | decoder.stream.metadata).get("timecode")
+            self.timecode = decoder.timecode()
             self.pixel_aspect = decoder.pixel_aspect(self.size != self._coded_size)
             # Other containers give no count, or one that can be too low.
             if decoder.container.format.name.startswith("mov") and decoder.stream.frames:
@@ -104,6 +104,15 @@ class Video(Source):
     @property
     def time_base(self) -> Fraction:
         return self._time_base
+
+    def has_rounded_times(self) -> bool:
+        ticks = 1 / self.rate / self._time_base  # from one frame to the next
+        if ticks.denominator == 1 or ticks < 4:
+            return False
+        self._timetable.list_pts()
+        times = np.array(self._timetable.pts_list, float)
+        steps = (times - times[:1]) / float(ticks)
+        return len(steps) > 0 and bool(np.abs(steps - steps.round()).max() * ticks < 1.01)
 
     def _nvdec_obstacle(self, gpu: int, expected: Pixels) -> str | None:
         if self._codec not in _EXACT_CODECS:

@@ -12,7 +12,9 @@ from typing import Any
 import numpy as np
 from pycocotools import mask as coco
 
+from trt_vos.runtime.inference.grid import Rect
 from trt_vos.runtime.masks import rle
+from trt_vos.runtime.media.writers.outlines import without_specks
 from trt_vos.runtime.media.writers.samples import CREDIT, Identity, Sample, SampleWriter
 
 OPENING = f'{{"info": {{"description": "{CREDIT}"}},\n'
@@ -20,11 +22,12 @@ OPENING = f'{{"info": {{"description": "{CREDIT}"}},\n'
 
 def _annotation(mask: np.ndarray, identity: Identity, score: float | None) -> dict[str, Any]:
     encoded = rle.encode(mask)
+    top, left, bottom, right = Rect.around(without_specks(mask))
     tracking = {"track_id": identity.track} | ({} if score is None else {"score": score})
     return {
         "category_id": identity.category,
         "segmentation": encoded,
-        "bbox": coco.toBbox(encoded).tolist(),
+        "bbox": [float(x) for x in (left, top, right - left, bottom - top)],
         "area": int(coco.area(encoded)),
         "iscrowd": 0,
         **tracking,

@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 from xml.sax.saxutils import quoteattr
 
 from trt_vos.ownership import OwnedFiles
-from trt_vos.runtime.media.writers.outlines import outline
+from trt_vos.runtime.media.writers.outlines import outline, without_specks
 from trt_vos.runtime.media.writers.samples import CREDIT, Contents, Identity, Sample, SampleWriter
 
 _ATTRIBUTES = {"score": ("True", "number", "0\n1\n0.001"), "name": ("False", "text", "")}
@@ -42,7 +42,7 @@ def _meta(contents: Contents, frames: int, size: tuple[int, ...]) -> bytes:
 
 
 def _polygon(sample: Sample, object_id: int) -> Element:
-    points = outline(sample.labels == object_id, through_pixels=False)
+    points = outline(without_specks(sample.labels == object_id), through_pixels=False)
     polygon = Element("polygon", frame=str(sample.number), outside="0", occluded="0", keyframe="1")
     polygon.set("points", ";".join(f"{x:g},{y:g}" for x, y in points))
     values = sample.scores.get(object_id), sample.objects[object_id].name

@@ -12,12 +12,13 @@ import yaml
 from PIL import Image
 
 from trt_vos.ownership import OwnedFiles
+from trt_vos.printable import printable
 from trt_vos.runtime.masks import rle
 from trt_vos.runtime.media.images import as_png
 from trt_vos.runtime.media.writers.coco import coco_writer
 from trt_vos.runtime.media.writers.cvat import cvat_writer
-from trt_vos.runtime.media.writers.outlines import outline
-from trt_vos.runtime.media.writers.samples import CREDIT, Contents, Sample, SampleWriter
+from trt_vos.runtime.media.writers.outlines import outline, without_specks
+from trt_vos.runtime.media.writers.samples import CREDIT, TRAIN, VAL, Contents, Sample, SampleWriter
 
 _log = logging.getLogger(__name__)
 _MOTS_IDS = 1000  # for each class
@@ -26,11 +27,13 @@ _MOTS_IGNORED = 10  # the class of regions that are not scored
 
 @contextmanager
 def _coco(files: OwnedFiles, contents: Contents) -> Iterator[SampleWriter]:
-    with (
-        files.writing("annotations/instances_default.json") as draft,
-        coco_writer(draft, dict(enumerate(contents.classes, 1))) as write,
-    ):
-        yield write
+    categories, writers = dict(enumerate(contents.classes, 1)), {}
+    with ExitStack() as opened:
+        for subset in contents.subsets:
+            name = f"annotations/instances_{subset or 'default'}.json"
+            draft = opened.enter_context(files.writing(name))
+            writers[subset] = opened.enter_context(coco_writer(draft, categories))
+        yield lambda sample: writers[sample.subset](sample)
 
 
 @contextmanager
@@ -39,15 +42,16 @@ def _yolo(files: OwnedFiles, contents: Contents) -> Iterator[SampleWriter]:
         polygons, tracks = "", ""
         for x, identity in sample.objects.items():
             # A quarter of a pixel in, so that readers may round or truncate.
-            points = outline(sample.labels == x, through_pixels=True) + 0.25
+            points = outline(without_specks(sample.labels == x), through_pixels=True) + 0.25
             numbers = (f"{n:.6f}" for n in (points / sample.labels.shape[::-1]).flat)
             polygons += f"{identity.category - 1} {' '.join(numbers)}\n"
             tracks += f"{identity.track} {sample.scores.get(x, '')}".rstrip() + "\n"
         stem = Path(sample.image).stem
-        files.write(f"labels/train/{stem}.txt", polygons.encode())
-        files.write(f"tracks/train/{stem}.txt", tracks.encode())
+        files.write(f"labels/{sample.subset}/{stem}.txt", polygons.encode())
+        files.write(f"tracks/{sample.subset}/{stem}.txt", tracks.encode())
 
-    about = {"train": "images/train", "val": "images/train", "nc": len(contents.classes)}
+    val = VAL if VAL in contents.subsets else TRAIN  # trainers insist on some
+    about = {"train": f"images/{TRAIN}", "val": f"images/{val}", "nc": len(contents.classes)}
     text = yaml.safe_dump(about | {"names": dict(enumerate(contents.classes))}, sort_keys=False)
     files.write("data.yaml", f"# {CREDIT}\n{text}".encode())
     yield write
@@ -55,7 +59,7 @@ def _yolo(files: OwnedFiles, contents: Contents) -> Iterator[SampleWriter]:
 
 @contextmanager
 def _mots(files: OwnedFiles, contents: Contents) -> Iterator[SampleWriter]:
-    classes = [" ".join(name.split()) for name in contents.classes]
+    classes = [printable(" ".join(name.split())) for name in contents.classes]
     if len(classes) >= _MOTS_IGNORED:
         classes.insert(_MOTS_IGNORED - 1, "ignored")
     has_pictures = contents.largest_id < _MOTS_IDS and (len(classes) + 1) * _MOTS_IDS < 1 << 16
@@ -93,11 +97,12 @@ class DataSet:
     writer: Callable[[OwnedFiles, Contents], AbstractContextManager[SampleWriter]]
     # An image's path. `name` is its frame's, after its clip's where there are several.
     image: str
+    val: float | None = None  # the default share to validate on; None leaves the set whole
 
 
 DATA_SETS = {
-    "coco": DataSet(_coco, "images/{name}.jpg"),
-    "yolo": DataSet(_yolo, "images/train/{name}.jpg"),
+    "coco": DataSet(_coco, "images/{subset}/{name}.jpg"),
+    "yolo": DataSet(_yolo, "images/{subset}/{name}.jpg", val=0.2),
     "cvat": DataSet(cvat_writer, "images/frame_{number:06d}.png"),
     "mots": DataSet(_mots, "images/{clip}/{frame:06d}.jpg"),
 }

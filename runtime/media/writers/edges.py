@@ -1,20 +1,34 @@
-"""Grows, shrinks and feathers a matte."""
+"""The edge of a matte: soft or hard, and then grown, shrunk or feathered."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
 
 from trt_vos.runtime.masks.packed import box_of
+from trt_vos.runtime.media.writers.matting import soft_matte
 
 
 @dataclass(frozen=True)
 class Edges:
     grow: float = 0  # pixels; a negative number shrinks
     feather: float = 0  # the width of the soft edge, in pixels
+    is_hard: bool = False  # the mask's own edge, and not the one that the picture shows
 
-    def applied(self, matte: np.ndarray) -> np.ndarray:
+    def matte(self, rgb: np.ndarray, masks: Sequence[np.ndarray]) -> np.ndarray:
+        """The opacity, uint8 [H, W], of some objects of a frame together."""
+        union, matte = np.zeros(rgb.shape[:2], bool), np.zeros(rgb.shape[:2], np.uint8)
+        for mask in masks:
+            union |= mask
+        if self.is_hard:
+            return self._moved(union * np.uint8(255))
+        for mask in masks:
+            np.maximum(matte, soft_matte(rgb, mask, union), out=matte)
+        return self._moved(matte)
+
+    def _moved(self, matte: np.ndarray) -> np.ndarray:
         """An opacity, uint8 [H, W], grown and feathered. The frame's border is no object's edge."""
         if not (self.grow or self.feather) or (box := box_of(matte > 0)) is None:
             return matte

@@ -1,9 +1,9 @@
 """OpenEXR mattes: `A` has all the objects, and each has a layer of its own."""
 
+import io
 import re
 from collections import Counter
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 
@@ -26,10 +26,10 @@ def layer_names(objects: Mapping[int, Identity]) -> dict[int, str]:
     return names
 
 
-def write_exr(
-    path: Path, union: np.ndarray, layers: Mapping[str, np.ndarray | None], pixel_aspect: float
-) -> None:
-    """Write one EXR file of mattes. None stands for an empty layer."""
+def as_exr(
+    union: np.ndarray, layers: Mapping[str, np.ndarray | None], pixel_aspect: float
+) -> bytes:
+    """One EXR file of mattes. None stands for an empty layer."""
     import OpenEXR
 
     empty = np.zeros(union.shape, np.float16)
@@ -40,4 +40,6 @@ def write_exr(
         "pixelAspectRatio": pixel_aspect,
         "comments": CREDIT,
     }
-    OpenEXR.File(header, {"A": _OPACITY[union], **channels}).write(str(path))
+    encoded = io.BytesIO()  # OpenEXR reports no error when it writes to a full disk
+    OpenEXR.File(header, {"A": _OPACITY[union], **channels}).write(encoded)
+    return encoded.getvalue()

@@ -1,6 +1,8 @@
-"""Writes a video with the timestamps and the sound of its source."""
+"""Writes a video with the timing, the sound and the tags of its source."""
 
-from collections.abc import Callable, Iterable
+import logging
+import math
+from collections.abc import Callable, Generator, Iterable
 from contextlib import ExitStack, closing
 from fractions import Fraction
 from itertools import chain
@@ -11,9 +13,11 @@ import av
 
 from trt_vos.errors import InputError
 from trt_vos.runtime.media.sources.contract import Source
-from trt_vos.runtime.media.writers.audio import Audio
+from trt_vos.runtime.media.writers import tags
+from trt_vos.runtime.media.writers.audio import Audio, start_of
 from trt_vos.runtime.media.writers.codecs import Codec, Objects, Setting
 
+_log = logging.getLogger(__name__)
 COMMENT = "exported by trt-vos"
 
 
@@ -23,6 +27,54 @@ def is_our_movie(path: Path) -> bool:
             return COMMENT in container.metadata.values()
     except (av.FFmpegError, ValueError):
         return False
+
+
+def _pictures(
+    source: Source, frames: range
+) -> Generator[tuple[av.VideoFrame, Fraction], None, None]:
+    with closing(source.pictures(frames.start, frames.stop - 1)) as pictures:
+        for index in frames:
+            if (found := next(pictures, None)) is None:
+                raise InputError(f"the source ends before frame {index}, which has a mask")
+            yield found
+
+
+class _Clock:
+    """The times of a new video, which begins at 0.
+
+    A constant rate that the source's container has rounded becomes exact again.
+    """
+
+    def __init__(self, source: Source, first: Fraction, is_whole: bool) -> None:
+        self._source, self._first = source, first
+        self.origin = start_of(source.file, first) if source.file and is_whole else first
+        self._is_rounded, self.base = source.has_rounded_times(), source.time_base
+        if self._is_rounded:
+            self.base = Fraction(
+                1, source.rate.numerator * math.ceil(10000 / source.rate.numerator)
+            )
+        self._step, self._pts = max(1, round(1 / source.rate / self.base)), -1
+
+    def next(self, picture: av.VideoFrame, time: Fraction) -> tuple[int, int]:
+        """The next picture's timestamp and duration."""
+        duration = picture.duration or self._step
+        if self._is_rounded:
+            steps = round((time - self._first) * self._source.rate)
+            time, duration = self._first + steps / self._source.rate, self._step
+        lead, elapsed = (
+            round(x / self.base) for x in (self._first - self.origin, time - self._first)
+        )
+        self._pts = max(self._pts + 1, lead + elapsed)
+        return self._pts, duration
+
+
+def _muxer_options(container: str, base: Fraction, *, puts_index_first: bool) -> dict[str, str]:
+    options = {"avoid_negative_ts": "disabled"}
+    if container != "webm":
+        options["movflags"] = "+write_colr" + "+faststart" * puts_index_first
+        # An edit list in milliseconds would round the first timestamp.
+        options["movie_timescale"] = str(base.denominator)
+    return options
 
 
 def write_movie(
@@ -35,27 +87,22 @@ def write_movie(
     *,
     is_whole: bool,
 ) -> None:
-    """Part of a clip is moved to where the clip begins. `objects` has an item for each frame."""
-    base, options = source.time_base, {"avoid_negative_ts": "disabled"}
-    if container != "webm":
-        # An edit list in milliseconds would round the first timestamp.
-        options |= {"movflags": "+faststart+write_colr", "movie_timescale": str(base.denominator)}
+    """`objects` has an item for each frame. With `is_whole`, those are all the source's frames."""
     with ExitStack() as stack:
+        pictures = stack.enter_context(closing(_pictures(source, frames)))
+        first, start = next(pictures)
+        clock = _Clock(source, start, is_whole)
+        sphere = None if container == "webm" else tags.spherical_box(first)
+        if tags.is_immersive(first) and not sphere:
+            _log.warning("this format cannot keep the source's 360 or 3D projection tag")
+        options = _muxer_options(container, clock.base, puts_index_first=not sphere)
         output = stack.enter_context(av.open(f"file:{path}", "w", container, options=options))
         output.metadata["comment"] = COMMENT
-        pictures = stack.enter_context(closing(source.pictures(frames.start, frames.stop - 1)))
-
-        def next_picture(index: int) -> tuple[av.VideoFrame, Fraction]:
-            if (found := next(pictures, None)) is None:
-                raise InputError(f"the source ends before frame {index}, which has a mask")
-            return found
-
-        first, start = next_picture(frames.start)
-        shift = start - max(source.frame_at(0).time, Fraction(0))
-        codec = kind(Setting(output, source, first))
-        if source.timecode and not frames.start and container != "webm":
-            codec.stream.metadata["timecode"] = source.timecode
-        audio = source.file and Audio(source.file, output, start, shift, is_whole and not shift)
+        codec = kind(Setting(output, source, first, len(frames), clock.base))
+        if source.timecode and container != "webm":
+            skipped = round((start - source.frame_at(0).time) * source.rate)
+            codec.stream.metadata["timecode"] = str(source.timecode.after(skipped, source.rate))
+        audio = source.file and Audio(source.file, output, clock.origin, is_whole)
         if audio:
             stack.enter_context(closing(audio))
         durations: dict[int, int] = {}  # of the frames that the encoder still holds
@@ -65,15 +112,15 @@ def write_movie(
                 packet.duration = durations.pop(packet.pts)
                 output.mux(packet)
 
-        pts, end = -1, Fraction(0)
-        timed = chain([(first, start)], map(next_picture, frames[1:]))
-        for own, (picture, time) in zip(objects, timed, strict=True):
-            pts = max(pts + 1, round((time - shift) / base))
-            durations[pts] = picture.duration or max(1, round(1 / source.rate / base))
-            end = time + durations[pts] * base
+        end = start
+        for own, (picture, time) in zip(objects, chain([(first, start)], pictures), strict=True):
+            pts, duration = clock.next(picture, time)
+            durations[pts], end = duration, time + duration * clock.base
             mux(codec.encode(picture, own, pts))
             if audio:
                 audio.write_until(time - 1)  # a packet lasts less, so none reaches past the end
         mux(codec.stream.encode(None))
         if audio:
             audio.finish(end)
+    if sphere:
+        tags.add_to_first_track(path, sphere)

@@ -1,10 +1,33 @@
-"""A mask as one polygon, for formats that have no other way to hold it."""
+"""A mask as one polygon, for formats that have no other way to hold it, and without its specks."""
 
 import numpy as np
 from contourpy import contour_generator
+from scipy import ndimage
 from scipy.spatial import KDTree
 
+from trt_vos.runtime.inference.grid import Rect
 from trt_vos.runtime.masks.packed import box_of
+
+# A speck has less than this share of its object's largest part, or else ten times that share and
+# fewer than so many pixels.
+_SPECK_SHARE, _SPECK_PIXELS = 0.01, 10
+
+
+def without_specks(mask: np.ndarray) -> np.ndarray:
+    """A mask without the tiny separate parts that lie wholly outside the box of the rest.
+
+    A trainer takes an object's box from its outermost points. The mask is not empty.
+    """
+    window = Rect.around(mask).slices
+    parts, count = ndimage.label(mask[window], np.ones((3, 3)))
+    if count == 1:
+        return mask
+    areas = np.bincount(parts[parts > 0])
+    least = max(_SPECK_SHARE * areas.max(), min(_SPECK_PIXELS, 10 * _SPECK_SHARE * areas.max()))
+    inside = parts[Rect.around((areas >= least)[parts]).slices]
+    kept = np.zeros_like(mask)
+    kept[window] = np.isin(parts, np.unique(inside[inside > 0]))
+    return kept
 
 
 def _corners(loop: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 CREDIT = "model-labelled by trt-vos"
+TRAIN, VAL = "train", "val"
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Sample:
     labels: np.ndarray
     objects: Mapping[int, Identity]  # those that show, by their id in `labels`
     scores: Mapping[int, float]
+    subset: str = ""  # TRAIN or VAL, in a set that is split
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Contents:
 
     classes: Sequence[str]  # category 1 is the first
     largest_id: int
+    subsets: Sequence[str]  # those that have samples
 
 
 SampleWriter = Callable[[Sample], None]

@@ -98,8 +98,8 @@ def _column(cell: str) -> str:
     return _ALIASES.get(word, word)
 
 
-def _table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
-    """The header's columns, and the rows below it with their line numbers."""
+def _table(path: Path) -> tuple[str, list[str], list[tuple[int, list[str]]]]:
+    """The delimiter, the header's columns, and the rows below it with their line numbers."""
     text = read_text(path, _MAX_BYTES)
     for delimiter in ",;\t|":
         reader = csv.reader(
@@ -111,15 +111,24 @@ def _table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
             raise InputError(f"{path} is not a CSV file: {error}") from error
         for position, (_, row) in enumerate(rows):
             if "video" in (header := list(map(_column, row))):
-                return header, [(n, x) for n, x in rows[position + 1 :] if any(x) and x != row]
+                below = [(n, x) for n, x in rows[position + 1 :] if any(x) and x != row]
+                return delimiter, header, below
     raise InputError(f"{path} needs a header row with a column `video`; see docs/scale.md")
 
 
-def _frame(cell: str, where: str) -> str:
-    """A frame's name, or its number without what a spreadsheet's number format adds."""
-    if re.fullmatch(r"[1-9]\d{0,2}[.,]000", cell):
-        whole = cell[:-4]
-        raise InputError(f"{where}: {cell} could be {whole} or {whole}000; write one of those")
+def _frame(cell: str, where: str, delimiter: str) -> str:
+    """A frame's name, or its number without what a spreadsheet's number format adds.
+
+    A list that is not separated by commas may be from a country where 1.200 is 1200, and 1,200 is
+    1.2.
+    """
+    found = re.fullmatch(r"([1-9]\d{0,2})[.,](\d{3})", cell)
+    if found and (found[2] == "000" or delimiter != ","):
+        whole, rest = found.groups()
+        other = whole if rest == "000" else f"{whole}.{rest}s"
+        raise InputError(f"{where}: {cell} could be {other} or {whole}{rest}; write one of those")
+    if re.fullmatch(r"[1-9]\d{0,2}(\.\d{3}){2,}", cell):
+        return cell.replace(".", "")
     if re.fullmatch(r"\d{1,3}([,\s]\d{3})+", cell):
         return re.sub(r"\D", "", cell)
     return re.sub(r"^(\d+)[.,]0+$", r"\1", cell)
@@ -130,7 +139,7 @@ def _from_list(path: Path, template: Request) -> Clips:
         named = Path(cell.replace("\\", "/")) if cell else None
         return named and path.parent / (named.expanduser() if named.parts[:1] == ("~",) else named)
 
-    header, rows = _table(path)
+    delimiter, header, rows = _table(path)
     clips = []
     for line, row in rows:
         where = f"{path}, line {line}"
@@ -141,7 +150,7 @@ def _from_list(path: Path, template: Request) -> Clips:
         }
         if not (video := located(cells.get("video"))):
             raise InputError(f"{where} names no video")
-        frames = {key: _frame(cells[key], where) for key in _COLUMNS[4:] if key in cells}
+        frames = {key: _frame(cells[key], where, delimiter) for key in _COLUMNS[4:] if key in cells}
         request = replace(
             template,
             video=str(video),

@@ -45,8 +45,7 @@ def blurred_regions(options: ExportOptions, clip: ExportedClip) -> Iterator[list
         boxes, shown = frame.metadata.boxes, frame.ids()
         regions: list[Region] = []
         for x in sorted(clip.objects.keys() & {*shown, *boxes}):
-            mask = clip.reader.matte(frame, x, soft=options.soft and x in shown) > 0
-            regions += filter(None, [options.concealer.region(mask, boxes.get(x, ()))])
+            regions += filter(None, [options.concealer.region(frame.mask(x), boxes.get(x, ()))])
         has_any |= bool(regions)
         yield regions
     if not has_any:

@@ -3,65 +3,95 @@
 import json
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from pathlib import PurePosixPath
 
 from PIL import Image
 
-from trt_vos.errors import InputError
 from trt_vos.jobs.export_results import destination
 from trt_vos.jobs.export_results.options import ExportedClip, ExportOptions
+from trt_vos.jobs.export_results.split import training_counts
 from trt_vos.ownership import OwnedFiles
 from trt_vos.runtime.masks.labels import ids_in
 from trt_vos.runtime.media.images import as_png
 from trt_vos.runtime.media.writers.data_sets import DATA_SETS
-from trt_vos.runtime.media.writers.samples import CREDIT, Contents, Sample, as_jpeg
+from trt_vos.runtime.media.writers.samples import CREDIT, TRAIN, VAL, Contents, Sample, as_jpeg
 
 _log = logging.getLogger(__name__)
 _INDEX = "clips.json"
 
 
+def _subsets(options: ExportOptions, clips: Sequence[ExportedClip]) -> list[list[str]]:
+    """The subset of each clip's each frame. In a set that is not split, it has no name."""
+    lengths = [len(clip.chosen) for clip in clips]
+    default = DATA_SETS[options.format].val
+    share = default if options.val is None else options.val
+    if share is None or not (share or default):
+        return [[""] * length for length in lengths]
+    counts = training_counts(lengths, share)
+    if counts != lengths:
+        _log.info(
+            "%d images are for training, and %d for validation",
+            sum(counts),
+            sum(lengths) - sum(counts),
+        )
+    elif share:
+        _log.warning("the set has one image, so none is kept back for validation")
+    return [[TRAIN] * x + [VAL] * (length - x) for x, length in zip(counts, lengths, strict=True)]
+
+
 def _samples(
-    clip: ExportedClip, title: str, prefix: str, first: int, image_path: str, files: OwnedFiles
+    clip: ExportedClip,
+    title: str,
+    prefix: str,
+    first: int,
+    subsets: Sequence[str],
+    image_path: str,
+    files: OwnedFiles,
 ) -> Iterator[Sample]:
     """A clip's samples, numbered from `first`. It writes each one's image."""
-    frames = clip.result.frames
-    with (
-        clip.result.locked(),
-        closing(clip.source.frames(frames.start, frames.stop - 1)) as pictures,
-    ):
-        for number, frame in enumerate(clip.frames(), first):
-            if (picture := next(pictures, None)) is None:
-                raise InputError(f"the source of {title} ends before frame {frame.index}")
-            name, rgb = prefix + frame.name, picture.rgb
-            path = image_path.format(name=name, clip=title, number=number, frame=frame.index)
-            files.write(
-                path, as_png(Image.fromarray(rgb)) if path.endswith(".png") else as_jpeg(rgb)
-            )
+    with clip.result.locked():
+        for number, (frame, picture) in enumerate(clip.frames_with_pictures(), first):
+            name, rgb, subset = prefix + frame.name, picture.rgb, subsets[number - first]
+            parts = {"name": name, "clip": title, "number": number, "frame": frame.index}
+            path = PurePosixPath(image_path.format(subset=subset, **parts))
+            content = as_png(Image.fromarray(rgb)) if path.suffix == ".png" else as_jpeg(rgb)
+            files.write(str(path), content)
             objects = {x: clip.objects[x] for x in ids_in(frame.labels) if x in clip.objects}
-            image, scores = PurePosixPath(path).name, frame.metadata.scores
-            yield Sample(number, title, frame.index, image, frame.labels, objects, scores)
+            scores = frame.metadata.scores
+            yield Sample(
+                number, title, frame.index, path.name, frame.labels, objects, scores, subset
+            )
+
+
+def _index_entry(clip: ExportedClip, title: str, first: int) -> dict[str, object]:
+    entry: dict[str, object] = {"clip": title, "first_image": first, "first_frame": clip.chosen[0]}
+    entry |= {"frames": len(clip.chosen), "track_offset": clip.track_offset}
+    is_thinned = len(clip.chosen) < len(clip.result.frames)
+    return entry | ({"frame_indices": clip.chosen} if is_thinned else {})
 
 
 def write_data_set(
     options: ExportOptions, clips: Sequence[ExportedClip], classes: Sequence[str]
 ) -> None:
     kind, is_merged = DATA_SETS[options.format], len(clips) > 1
-    contents = Contents(classes, max((x for clip in clips for x in clip.objects), default=0))
+    clips = [clip for clip in clips if clip.chosen]
+    subsets = _subsets(options, clips)
+    largest_id = max((x for clip in clips for x in clip.objects), default=0)
+    contents = Contents(classes, largest_id, sorted({x for own in subsets for x in own}))
     index, first = [], 0
     with (
         destination.folder(options.out, options.overwrite) as files,
         kind.writer(files, contents) as write,
     ):
-        for clip in clips:
-            folder, frames = clip.result.folder, clip.result.frames
-            if clip.reader.metadata.read(frames.start) is None:
+        for clip, own in zip(clips, subsets, strict=True):
+            folder = clip.result.folder
+            if clip.reader.metadata.read(clip.chosen[0]) is None:
                 _log.warning("%s has no scores, as it is old or lacks its hidden folder", folder)
             name = folder.name if is_merged else folder.resolve().name
             title = name if is_merged else name.removesuffix("-vos") or "clip"
-            for sample in _samples(clip, title, f"{title}-" * is_merged, first, kind.image, files):
+            prefix = f"{title}-" * is_merged
+            for sample in _samples(clip, title, prefix, first, own, kind.image, files):
                 write(sample)
-            about = {"clip": title, "first_image": first, "first_frame": frames.start}
-            index.append(about | {"frames": len(frames), "track_offset": clip.track_offset})
-            first += len(frames)
+            index.append(_index_entry(clip, title, first))
+            first += len(clip.chosen)
         files.write(_INDEX, json.dumps({"credit": CREDIT, "clips": index}, indent=1).encode())

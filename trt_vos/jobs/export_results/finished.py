@@ -13,6 +13,7 @@ from trt_vos.results.record import RUN, ObjectRecord, Record, read_record
 from trt_vos.runtime.masks.labels import UNCLASSED
 from trt_vos.runtime.media.sources.contract import Source
 from trt_vos.runtime.media.sources.opening import is_on_disk, open_source
+from trt_vos.runtime.media.sources.reading import Reading
 
 _log = logging.getLogger(__name__)
 
@@ -84,11 +85,15 @@ class FinishedResult:
             raise InputError(
                 f"the source of {self.folder} is not at {places[0]}; pass --video with its place"
             )
+        # Tone mapping moves no mask, so the export of any result gets it.
+        reading = (
+            record.reading if record.reading.is_first else Reading(levels=record.reading.levels)
+        )
         for path in present:
-            source = open_source(path, reading=record.reading)
+            source = open_source(path, reading=reading)
             if source.fingerprint == record.fingerprints.get("video"):
                 return source
-        source = open_source(present[0], reading=record.reading)
+        source = open_source(present[0], reading=reading)
         if source.size != (record.height, record.width):
             raise InputError(
                 f"{present[0]} is {source.size[1]}x{source.size[0]}, but {self.folder} is of a "

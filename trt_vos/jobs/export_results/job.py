@@ -12,7 +12,7 @@ from trt_vos.jobs.export_results.finished import FinishedResult, class_of, resul
 from trt_vos.jobs.export_results.options import ExportedClip, ExportOptions
 from trt_vos.runtime.media.writers.data_sets import DATA_SETS
 from trt_vos.runtime.media.writers.samples import Identity
-from trt_vos.runtime.propagation.ranges import frame_count
+from trt_vos.runtime.propagation.ranges import holds
 
 FORMATS = (*VIDEOS, "exr", *DATA_SETS)
 
@@ -70,13 +70,18 @@ class ExportJob:
         self._identify()
         if options.format == "blur":
             check_can_blur(self._clips[0])
-        # The number of frames that are worth a look, in each result that has any.
+        for clip in self._clips:
+            skipped = clip.doubtful if options.skips_doubtful else []
+            clip.chosen = [x for x in clip.result.frames[:: options.every] if not holds(skipped, x)]
+        self.frames = sum(len(x.chosen) for x in self._clips)
+        if not self.frames:
+            raise InputError("every frame is doubtful; review them in the studio, or keep them")
+        # The number of exported frames that are worth a look, in each result that has any.
         self.flagged = {
-            x.result.folder: count
-            for x in self._clips
-            if (count := frame_count(x.result.record.review_of(x.objects)))
+            clip.result.folder: count
+            for clip in self._clips
+            if (count := sum(holds(clip.doubtful, x) for x in clip.chosen))
         }
-        self.frames = sum(len(x.frames) for x in results)
         self.objects = sum(len(x.objects) for x in self._clips)
 
     def _check_objects(self, results: list[FinishedResult]) -> None:

@@ -9,10 +9,10 @@ import { downloadLink } from "./panels.js";
 import { state, titleOf, update, watch } from "./store.js";
 import { counted } from "./words.js";
 
-const EDGES = ["grow", "feather", "soft"];
+const EDGES = ["grow", "feather", "hard"];
 const VIDEO = [...EDGES, "fps"];
-const LABELS = ["classes"];
-const NUMBERS = ["grow", "feather", "blur", "fps"];
+const LABELS = ["classes", "every", "skip_doubtful"];
+const NUMBERS = ["grow", "feather", "blur", "fps", "val", "every"];
 const STYLES = { blur: "Blur", mosaic: "Mosaic", solid: "Solid black" };
 /** @type {Record<string, string[]>} the first is the default */
 const ENDINGS = { matte: [".mov", ".mp4"], blur: [".mp4", ".mov"] };
@@ -21,17 +21,18 @@ const FORMATS = {
   "For editing and compositing": {
     prores: ["ProRes 4444", "The objects cut out, with alpha and sound", VIDEO],
     webm: ["WebM", "The same, small, for the web", VIDEO],
+    mp4: ["MP4", "The objects over a new colour", [...VIDEO, "background"]],
     matte: ["Matte video", "White on black", [...VIDEO, "ending"]],
     blur: [
       "Blurred video",
       "The source, with the objects concealed",
-      [...VIDEO, "ending", "style", "blur"],
+      ["grow", "feather", "fps", "ending", "style", "blur"],
     ],
     exr: ["EXR frames", "A named layer for each object", EDGES],
   },
   "For labelling": {
-    coco: ["COCO", "Images, masks, track ids and scores", LABELS],
-    yolo: ["YOLO", "Images and polygons, for segmentation", LABELS],
+    coco: ["COCO", "Images, masks, track ids and scores", [...LABELS, "val"]],
+    yolo: ["YOLO", "Images and polygons, for segmentation", [...LABELS, "val"]],
     cvat: ["CVAT for video", "Tracks of polygons", LABELS],
     mots: ["MOTS", "Images and instance masks", LABELS],
   },
@@ -47,7 +48,9 @@ const { dialog, form } = dialogOf("export", async (chosen) => {
     format: chosen.get("format"),
     ending: chosen.get("ending"),
     style: chosen.get("style") ?? "blur",
-    soft: chosen.has("soft"),
+    hard: chosen.has("hard"),
+    background: chosen.get("background") ?? undefined,
+    skip_doubtful: chosen.has("skip_doubtful"),
     objects: chosen.getAll("objects").map(Number),
     classes: classes.map((name) => name.trim()).filter(Boolean),
     ticket,
@@ -100,6 +103,7 @@ function showOptions() {
     label.hidden = field.disabled = !taken.includes(field.name) || Boolean(hasOwnRate);
     if (["grow", "feather"].includes(field.name))
       field.placeholder = format === "blur" ? "auto" : "0";
+    if (field.name === "val") field.placeholder = format === "yolo" ? "0.2" : "0";
   }
   if (ending.dataset.format !== format) {
     ending.dataset.format = format;
