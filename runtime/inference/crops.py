@@ -244,7 +244,9 @@ class Cropper:
         if seen.box and is_sure and seen.box.area >= _MIN_KEPT * last_box.box.area:
             return None
         wide = self.around(last_box.expected(), widening=_WIDER).rect
-        if seen.box and is_sure and self._tiles(last_box) == 1:
+        # An object that its crop cuts off has only moved, and the whole frame may hold a stranger.
+        has_lost_part = seen.box and is_sure and not self.cuts_off(seen.crop.rect, seen.box)
+        if has_lost_part and self._tiles(last_box) == 1:
             wide = self._frame
         return None if seen.crop.rect == self._frame else self._usual(wide)
 
