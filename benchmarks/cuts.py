@@ -1,6 +1,6 @@
 """Whether an object goes on only where it is recognised, in edited video.
 
-python benchmarks/cuts.py ENGINE [--clips DIR] [--others 1 5] [--jump]
+python benchmarks/cuts.py ENGINE CLIPS [--others 1 5] [--jump]
 
 The singer of `edited/concert.mp4` is tracked from a box. Then each DAVIS clip, A, is spliced with
 the start of another, B. `--others` says which: 1 is the next clip by name. A goes on where it left
@@ -71,7 +71,7 @@ def concert(engine: Engine, clip: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("engine")
-    parser.add_argument("--clips", type=Path, default=Path("../shared/clips"))
+    parser.add_argument("clips", type=Path)
     parser.add_argument("--others", type=int, nargs="+", default=[1, 5])
     parser.add_argument("--jump", action="store_true")
     options = parser.parse_args()

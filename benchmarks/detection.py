@@ -1,6 +1,6 @@
 """Whether the bare command takes the subject of real clips.
 
-python benchmarks/detection.py ENGINE [--clips DIR]
+python benchmarks/detection.py ENGINE CLIPS
 """
 
 import argparse
@@ -36,7 +36,7 @@ def subjects(engine: Engine, clips: dict[str, Path]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("engine")
-    parser.add_argument("--clips", type=Path, default=Path("../shared/clips"))
+    parser.add_argument("clips", type=Path)
     options = parser.parse_args()
     engine = Engine(options.engine)
     print(engine.description)

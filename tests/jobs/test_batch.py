@@ -84,11 +84,29 @@ def test_a_list_reads_as_spreadsheets_save_it(text, encoding, tmp_path):
 
 @pytest.mark.parametrize(
     ("cell", "frame"),
-    [("1,200", "1200"), ("12\xa0000", "12000"), ("1200.00", "1200"), ("shot.0000", "shot.0000")],
+    [
+        ("1.200.000", "1200000"),
+        ("1.5", "1.5"),
+        ("12\xa0000", "12000"),
+        ("1200.00", "1200"),
+        ("shot.0000", "shot.0000"),
+    ],
 )
 def test_a_lists_frames_lose_their_number_format_and_names_stay(cell, frame, tmp_path):
     (tmp_path / "list.csv").write_text(f"video;end\na.mp4;{cell}", encoding="utf-8")
     assert clips.find(tmp_path / "list.csv", TEMPLATE)[0].end == frame
+
+
+@pytest.mark.parametrize(("cell", "with_commas"), [("1.200", "1.200"), ("1,200", "1200")])
+def test_a_separator_of_thousands_or_decimals_is_told_only_in_a_list_with_commas(
+    cell, with_commas, tmp_path
+):
+    (path := tmp_path / "list.csv").write_text(f'video,end\na.mp4,"{cell}"')
+    assert clips.find(path, TEMPLATE)[0].end == with_commas
+    for delimiter in ";\t":
+        path.write_text(f"video{delimiter}end\na.mp4{delimiter}{cell}")
+        with pytest.raises(InputError, match=r"could be 1\.200s or 1200"):
+            clips.find(path, TEMPLATE)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -8,15 +9,20 @@ import cv2
 import numpy as np
 import pytest
 import supervision
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from PIL import Image
 from pycocotools.coco import COCO
 
 from support import squares, videos
 from support.running import masks_in
+from trt_vos.jobs.export_results.split import training_counts
+from trt_vos.results.saved_history import read_project, write_project
 from trt_vos.runtime.masks import rle
 from trt_vos.runtime.media.writers.outlines import outline
+from trt_vos.runtime.prompts.prompt_set import Layer, ObjectInfo, PromptSet
 from trt_vos.runtime.prompts.shapes import filled
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -56,12 +62,74 @@ def test_supervision_reads_coco_and_yolo(batch, cli):
         cli("export", "r", "--to", kind, "--out", kind, "--classes", "cat,dog")
     read = supervision.DetectionDataset
     coco = read.from_coco("coco/images", "coco/annotations/instances_default.json", True)
-    yolo = read.from_yolo("yolo/images/train", "yolo/labels/train", "yolo/data.yaml", True)
-    for data in (coco, yolo):
+    train, val = (
+        read.from_yolo(f"yolo/images/{x}", f"yolo/labels/{x}", "yolo/data.yaml", True)
+        for x in ("train", "val")
+    )
+    for data, masks in ((coco, batch), (train, batch[:9]), (val, batch[9:])):
         assert data.classes == ["cat", "dog", "person"]
-        assert_supervision_reads(data, batch)
-    lines = Path("yolo/tracks/train/street-00007.txt").read_text().splitlines()
+        assert_supervision_reads(data, masks)
+    lines = Path("yolo/tracks/val/street-00007.txt").read_text().splitlines()
     assert [x.split()[0] for x in lines] == ["4", "5", "6"] and lines[2] == "6 0.95"
+
+
+def stems(folder):
+    return sorted(x.stem for x in Path(folder).iterdir())
+
+
+def test_one_clip_is_split_by_time_with_no_frame_dropped(batch, cli):
+    names = [f"{n:05d}" for n in range(9)]
+    cli("export", "r/street", "--to", "yolo")
+    cli("export", "r/street", "--to", "coco", "--val", 0.2)
+    about = yaml.safe_load(Path("street-yolo/data.yaml").read_text())
+    for subset, own in (("train", names[:7]), ("val", names[7:])):
+        assert stems(f"street-yolo/{about[subset]}") == stems(f"street-yolo/labels/{subset}") == own
+        labels = f"street-coco/annotations/instances_{subset}.json"
+        data = supervision.DetectionDataset.from_coco(f"street-coco/images/{subset}", labels, True)
+        assert_supervision_reads(data, [batch[9 + int(x)] for x in own])
+
+
+@given(st.lists(st.integers(0, 50), min_size=1, max_size=8), st.floats(0.01, 0.9))
+def test_a_split_keeps_several_clips_whole_and_leaves_no_side_empty(lengths, share):
+    counts = training_counts(lengths, share)
+    assert 0 < sum(counts) < sum(lengths) or sum(lengths) < 2
+    assert abs(sum(lengths) * (1 - share) - sum(counts)) <= max(lengths)
+    if np.count_nonzero(lengths) > 1:
+        assert all(x in (0, length) for x, length in zip(counts, lengths, strict=True))
+
+
+def test_frames_are_thinned_out_and_doubtful_ones_skipped_unless_dismissed(batch, colours, cli):
+    run = json.loads(Path("r/park/run.json").read_text())
+    run["objects"][1]["uncertain"] = [[2, 4]]
+    Path("r/park/run.json").write_text(json.dumps(run))
+
+    def exported(*flags):
+        cli("export", "r/park", "--to", "coco", "--overwrite", *flags)
+        indices = [int(x) for x in stems("park-coco/images")]
+        [clip] = json.loads(Path("park-coco/clips.json").read_text())["clips"]
+        assert clip.get("frame_indices", [*range(9)]) == indices
+        return indices
+
+    assert exported("--every", 4) == [0, 4, 8]
+    assert exported("--skip-doubtful", "--every", 2) == [0, 6, 8]
+    assert len(exported("--skip-doubtful", "--objects", "person")) == 9
+    project = read_project(Path("r/park"))
+    dismissed = Layer(("the studio",), PromptSet({2: ObjectInfo(2, reviewed_frames=[(3, 4)])}))
+    write_project(Path("r/park"), replace(project, layers=[*project.layers, dismissed]))
+    assert exported("--skip-doubtful") == [0, 1, 3, 4, 5, 6, 7, 8]
+
+
+def test_a_speck_does_not_stretch_a_box_but_a_part_does(colours, cli):
+    labels = np.zeros(squares.SIZE, np.uint8)
+    labels[30:60, 40:70] = labels[30:36, 80:86] = labels[90:92, 2:4] = 255
+    Image.fromarray(labels).save("first.png")
+    cli("infer", squares.save("f", squares.street(1)), "--engine", colours, "--mask", "first.png")
+    for kind in ("coco", "yolo"):
+        cli("export", "f-vos", "--to", kind)
+    [found] = COCO("f-coco/annotations/instances_default.json").anns.values()
+    assert found["bbox"] == [40, 30, 46, 30]
+    points = np.loadtxt("f-yolo/labels/train/00000.txt")[1:].reshape(-1, 2) * (128, 96)
+    assert [*points.min(0), *points.max(0)] == pytest.approx([40, 30, 85, 59], abs=0.5)
 
 
 def test_supervision_reads_the_coco_of_infer(batch):
@@ -124,8 +192,11 @@ def test_names_stay_text(colours, cli):
     Path("p.json").write_text(json.dumps({"format": 1, "prompts": prompts}))
     squares.save("f", squares.street(1))
     cli("infer", "f", "--engine", colours, "--prompts", "p.json")
-    for kind in ("cvat", "yolo"):
+    assert "\x07" not in cli.out + cli.err and "\\x07" in cli.out + cli.err
+    assert "\x07" not in cli.refuses("export", "f-vos", "--to", "mots", "--objects", "cat")
+    for kind in ("cvat", "yolo", "mots"):
         cli("export", "f-vos", "--to", kind)
+    assert Path("f-mots/instances/labels.txt").read_text() == odd.replace("\x07", "\\x07") + "\n"
     track = ElementTree.parse("f-cvat/annotations.xml").find("track")
     assert track.get("label") == track[0][-1].text == odd.replace("\x07", " ")
     folders = ("f-yolo/images/train", "f-yolo/labels/train", "f-yolo/data.yaml")

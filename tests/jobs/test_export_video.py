@@ -1,5 +1,7 @@
 import json
+import resource
 import shutil
+import subprocess
 from fractions import Fraction
 from pathlib import Path
 
@@ -7,11 +9,11 @@ import av
 import numpy as np
 import OpenEXR
 import pytest
-from PIL import Image
 
 from standins.colour_engine import BLUE, RED
 from support import squares, videos
-from support.running import masks_in
+from support.running import COMMAND, files_in, masks_in
+from support.watching import alpha_in, pictures_in, sound_in, times_in
 from trt_vos.runtime.media.planes import planes_of
 
 VIDEOS = [("prores", "a.mov"), ("webm", "a.webm"), ("matte", "a.mov"), ("matte", "a.mp4")]
@@ -28,52 +30,18 @@ def track(detecting, cli):
     return run
 
 
-def pictures_in(path):
-    with av.open(str(path)) as container:
-        stream = container.streams.video[0]
-        # FFmpeg's own VP9 decoder drops alpha.
-        is_vp9 = stream.codec_context.name == "vp9"
-        decoder = av.CodecContext.create("libvpx-vp9", "r") if is_vp9 else stream.codec_context
-        pictures = [x for packet in container.demux(stream) for x in decoder.decode(packet)]
-        for picture in pictures:
-            picture.time_base = stream.time_base
-        return pictures
-
-
-def times_in(path):
-    return [x.pts * x.time_base for x in pictures_in(path)]
-
-
-def alpha_in(path):
-    def alpha(picture):
-        if len(picture.planes) < 4:
-            return picture.to_ndarray(format="rgb24")[..., 0]
-        plane = planes_of(picture)[3]
-        return plane >> (picture.format.components[3].bits - 8)
-
-    return np.array([alpha(x) for x in pictures_in(path)])
-
-
-def sound_in(path):
-    """When its tone starts, and when it ends."""
-    with av.open(str(path)) as container:
-        resampler = av.AudioResampler("flt", "mono")
-        parts = [y for x in container.decode(audio=0) for y in resampler.resample(x)]
-    samples, rate = np.hstack([x.to_ndarray()[0] for x in parts]), parts[0].sample_rate
-    loud = np.flatnonzero(np.abs(samples) > 0.2)
-    return parts[0].time + loud[[0, -1]] / rate
-
-
-@pytest.mark.parametrize(("kind", "out"), [*VIDEOS, ("blur", "a.mp4"), ("blur", "a.mov")])
+@pytest.mark.parametrize(
+    ("kind", "out"), [*VIDEOS, ("blur", "a.mp4"), ("blur", "a.mov"), ("mp4", "a.mp4")]
+)
 def test_a_video_has_the_masks_and_the_sources_times_and_sound(kind, out, track, cli):
     clip = videos.write("clip.mp4", squares.street(), milliseconds=UNEVEN, audio_seconds=1)
     masks = track(clip)
-    assert cli.json("export", "r", "--to", kind, "--out", out)["frames"] == 12
+    assert cli.json("export", "r", "--to", kind, "--out", out, "--hard")["frames"] == 12
     assert times_in(out) == times_in(clip) == [Fraction(x, 1000) for x in UNEVEN]
     assert sound_in(out) == pytest.approx(sound_in(clip), abs=0.01)
     if (kind, out) == ("matte", "a.mp4"):
         assert np.array_equal(alpha_in(out) > 127, masks > 0)
-    elif kind != "blur":
+    elif kind not in ("blur", "mp4"):
         assert np.array_equal(alpha_in(out), (masks > 0) * 255)
 
 
@@ -90,8 +58,10 @@ def test_other_containers_keep_their_times_and_sound(kind, out, clip, codec, sou
     videos.write(clip, squares.street(), codec, audio_seconds=1, audio_codec=sound)
     track(clip)
     cli("export", "r", "--to", kind, "--out", out)
-    assert times_in(out) == pytest.approx(times_in(clip), abs=1e-3 if kind == "webm" else 0)
-    assert sound_in(out) == pytest.approx(sound_in(clip), abs=0.01)
+    start = times_in(clip)[0]
+    expected = [x - start for x in times_in(clip)]
+    assert times_in(out) == pytest.approx(expected, abs=1e-3 if kind == "webm" else 0)
+    assert sound_in(out) == pytest.approx(sound_in(clip) - float(start), abs=0.01)
 
 
 @pytest.mark.parametrize(("kind", "out"), VIDEOS[:2])
@@ -147,7 +117,7 @@ def test_a_turned_anamorphic_video_comes_out_upright(kind, out, track, cli):
         stream.codec_context.sample_aspect_ratio = Fraction(4, 3)
 
     masks = track(videos.write("clip.mp4", squares.street(3), prepare=prepare))
-    cli("export", "r", "--to", kind, "--out", out)
+    cli("export", "r", "--to", kind, "--out", out, "--hard")
     assert masks.shape == (3, 128, 96) and np.array_equal(alpha_in(out), (masks > 0) * 255)
     with av.open(out) as container:
         is_kept = container.streams.video[0].sample_aspect_ratio == Fraction(3, 4)
@@ -160,8 +130,11 @@ def test_a_turned_anamorphic_video_comes_out_upright(kind, out, track, cli):
 @pytest.mark.parametrize(("kind", "out"), [*VIDEOS, ("blur", "a.mp4")])
 def test_frames_of_an_odd_size_take_a_rate(kind, out, track, cli):
     masks = track(squares.save("frames", squares.street(3, (97, 129))))
-    cli("export", "r", "--to", kind, "--out", out, "--fps", "23.976")
+    cli("export", "r", "--to", kind, "--out", out, "--fps", "23.976", "--hard")
     assert times_in(out)[2] == pytest.approx(2002 / 24000, abs=1e-3 if kind == "webm" else 1e-9)
+    if out.endswith(".mp4"):
+        masks = np.pad(masks, [(0, 0), (0, 1), (0, 1)], "edge")
+        assert "padded to 130x98" in cli.err
     assert alpha_in(out).shape == masks.shape
     assert kind == "blur" or np.array_equal(alpha_in(out) > 127, masks > 0)
 
@@ -197,7 +170,7 @@ def test_grow_shrink_and_feather_move_the_edge(track, cli):
     mask = track(squares.save("frames", squares.street(1)))[0] == 1
 
     def row(*flags):
-        cli("export", "r", "--to", "matte", "--objects", 1, "--overwrite", *flags)
+        cli("export", "r", "--to", "matte", "--objects", 1, "--overwrite", "--hard", *flags)
         return alpha_in("r-matte.mov")[0, 45].astype(int)
 
     width = mask[45].sum()
@@ -207,15 +180,6 @@ def test_grow_shrink_and_feather_move_the_edge(track, cli):
     )
     soft = row("--feather", 8)
     assert (soft > 127).sum() == width and 12 <= ((soft > 4) & (soft < 251)).sum() <= 18
-
-
-def test_soft_mattes_become_the_alpha(track, cli):
-    track(squares.save("frames", squares.street(2)))
-    assert "--mattes soft" in cli.refuses("export", "r", "--to", "webm", "--soft")
-    track("frames", "--mattes", "soft", "--overwrite")
-    cli("export", "r", "--to", "webm", "--soft", "--objects", 1)
-    matte = np.asarray(Image.open("r/mattes/1/00001.png"))
-    assert len(np.unique(matte)) > 2 and np.array_equal(alpha_in("r-webm.webm")[1], matte)
 
 
 def test_an_object_keeps_the_part_that_another_covers(colours, cli):
@@ -233,7 +197,7 @@ def test_exr_has_the_plates_numbers_and_a_layer_for_each_object(track, cli):
     Path("p.json").write_text(json.dumps({"format": 1, "prompts": names}))
     plates = squares.save("plates", squares.street(9), "shot.{}.tif", 1001)
     masks = track(plates, "--prompts", "p.json", "--start", "shot.1002")
-    cli("export", "r", "--to", "exr", "--out", "exr")
+    cli("export", "r", "--to", "exr", "--out", "exr", "--hard")
     files = sorted(Path("exr").glob("*.exr"))
     assert [x.name for x in files] == [f"shot.{n}.exr" for n in range(1002, 1010)]
     for path, labels in zip(files, masks, strict=True):
@@ -275,6 +239,21 @@ def test_an_export_that_fails_leaves_the_earlier_one_and_nothing_else(track, cli
     assert {x: x.is_file() and x.read_bytes() for x in Path("x").rglob("*")} == before
 
 
+def test_exr_on_a_full_disk_says_so_and_leaves_the_earlier_export(track, cli):
+    track(squares.save("frames", squares.street(2)))
+    cli("export", "r", "--to", "exr")
+    before, limits = files_in("r-exr"), resource.getrlimit(resource.RLIMIT_FSIZE)
+    done = subprocess.run(
+        [*COMMAND, "export", "r", "--to", "exr", "--overwrite"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (600, limits[1])),
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 1 and "the disk is full" in done.stderr
+    assert files_in("r-exr") == before
+
+
 def test_only_an_export_is_ever_replaced(track, cli):
     track(videos.write("clip.mp4", squares.street(2)))
     export = ("export", "r", "--overwrite", "--to")
@@ -294,6 +273,9 @@ def test_only_an_export_is_ever_replaced(track, cli):
         ("--to matte --objects cat", "no object 'cat'; it has person, dog, 1, 2"),
         ("--to coco --grow 2", "--grow is for"),
         ("--to webm --fps 30", "keeps its own timing"),
+        ("--to cvat --val 0.1", "--val is for --to yolo, coco"),
+        ("--to webm --skip-doubtful", "--skip-doubtful is for"),
+        ("--to mp4 --background beach.jpg", "neither an image file nor a colour"),
         ("--to gif", "invalid choice"),
     ],
 )

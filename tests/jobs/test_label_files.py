@@ -53,6 +53,7 @@ def png_of(mask):
 DOG_BOX = {"category_id": 9, "bbox": [8, 60, 20, 20], "segmentation": []}
 DOG_RECTANGLE = {"label": "dog", "shape_type": "rectangle", "points": [[28, 80], [8, 60]]}
 DOUBLED = np.kron(PERSON_MASK, np.ones((2, 2), bool))
+MANY = [{"id": n + 1, "points": [[n % 128, 5 + n // 128]]} for n in range(256)]
 FILES = {
     "ours.json": {
         "format": 1,
@@ -156,9 +157,28 @@ def test_a_class_with_no_name_goes_by_its_number(infer, cli):
         ("a.json", coco({"segmentation": {"size": [96, 128], "counts": [5]}}), "do not add up"),
         ("a.json", coco({"segmentation": [[0.1, 0.1, 0.2, 0.1, 0.2, 0.2]]}), "must be pixels"),
         ("a.json", coco({"segmentation": [[0, 0, 1e12, 0, 9, 9]]}), "polygons"),
+        ("a.json", coco({"bbox": [8, 60, 20, 20, 0.3]}), "a fifth number"),
+        ("a.json", coco({"segmentation": [[1, 2, 30, 4, 5]]}), "a y for each x"),
+        ("a.json", coco(DOG_BOX, size=(640, 640)), "another shape"),
+        ("a.txt", YOLO * 128, "256 objects on one frame"),
+        ("a.json", {"format": 1, "prompts": MANY}, "255"),
+        ("a.json", '{"format": 1' + "0" * 5000 + "}", "thousands of digits"),
+        (
+            "a.json",
+            {"format": 1, "prompts": [{"id": 1, "name": "\ud83d", "box": [8, 60, 28, 80]}]},
+            "name",
+        ),
+        (
+            "a.json",
+            {"format": 1, "prompts": [{"id": 1, "frame": "9" * 5000, "box": [8, 60, 28, 80]}]},
+            "too long",
+        ),
+        ("a.json", labelme(DOG_RECTANGLE | {"label": "\ud83d"}), "a.json"),
+        ("a.json", coco(DOG_BOX | {"attributes": {"name": "\ud83d"}}), "a.json"),
         ("a.json", labelme({"points": []}), "shapes.0.points"),
         ("a.json", {"format": 1, "prompts": [{"id": 1, "class": x} for x in "ab"]}, "two classes"),
     ],
+    ids=lambda x: x[:20] if isinstance(x, str) else "",
 )
 def test_bad_labels_are_refused(name, content, cause, infer, cli):
     assert cause in cli.refuses(*infer, write(name, content))

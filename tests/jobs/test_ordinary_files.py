@@ -30,7 +30,7 @@ READ = {
     "one_mask_file_for_each_object": (4, None, "--mask-per-object"),
     "black_object_touching_the_edge": (2, {1: 48000}, "--invert-mask"),
     "video_range_matte": (2, {1: DISC_AREA}, None),
-    "hlg_video": (4, {1: DISC_AREA}, "is HDR (HLG)"),
+    "hlg_video": (4, {1: DISC_AREA}, None),
     "rare_colour_matrix": (4, {1: DISC_AREA}, None),
     "latin1_metadata": (4, {1: DISC_AREA}, None),
     "exr_plates": (4, {1: DISC_AREA}, None),

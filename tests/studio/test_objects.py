@@ -193,13 +193,13 @@ def test_cuts_show_before_tracking_and_a_lane_tells_absent_from_unrecognised(ope
     assert state.doubts == [Doubt(1, 3, 4, 3, "vanishes"), Doubt(1, 6, 6, 6, "unrecognised")]
 
 
-def test_an_export_takes_soft_edges_classes_and_a_file_type(opening):
+def test_an_export_takes_hard_edges_classes_and_a_file_type(opening):
     work = opening()
     work.do("click", frame=0, id=1, **PERSON)
     work.tracked()
     for export in (
-        Export(format="matte", ending=".mp4", soft=True),
-        Export(format="coco", classes=["cat"]),
+        Export(format="matte", ending=".mp4", hard=True),
+        Export(format="coco", classes=["cat"], every=6),
     ):
         work.export(export)
         assert work.idle().failure is None
@@ -208,7 +208,7 @@ def test_an_export_takes_soft_edges_classes_and_a_file_type(opening):
         ("out-matte.mp4", True),
     ]
     exported = json.loads(next(Path("out/exports").rglob("instances*.json")).read_text())
-    assert exported["categories"][0]["name"] == "cat" and Path("out/mattes/1/00003.png").exists()
+    assert exported["categories"][0]["name"] == "cat" and len(exported["images"]) == 2
     work.do("absent", frame=3, id=1)
     assert not any(x.is_current for x in work.tracked().exports)
 

@@ -67,6 +67,14 @@ def test_the_input_size_follows_an_objects_detail(frame, side, confidence, expec
     assert Cropper(NETWORK, frame).around(Rect(0, 0, side, side), confidence).size[0] == expected
 
 
+@pytest.mark.parametrize("is_cut_off", [False, True])
+def test_a_box_that_shrinks_is_sought_in_the_whole_frame_unless_its_crop_cut_it(is_cut_off):
+    looks = Cropper(NETWORK, SIZE).looks(LastBox.first(Rect(100, 100, 160, 160)), 1)
+    crop = next(looks)
+    box = Rect(100, 140, 160, crop.rect.right if is_cut_off else 160)
+    assert (looks.send(Observation(crop, box, 0.9)).rect == Rect.whole(SIZE)) != is_cut_off
+
+
 def test_a_doubtful_mask_is_not_taken_for_a_lost_object():
     box = Rect(100, 100, 200, 200)
     for confidence, found in ((0.3, None), (0.8, box)):
