@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from trt_vos.errors import InputError, naming_frame
-from trt_vos.runtime.masks.labels import compact, ids_in
+from trt_vos.runtime.masks.labels import MAX_OBJECTS, compact, ids_in
 from trt_vos.runtime.media.sources.contract import Source
 from trt_vos.runtime.media.sources.positions import position
 from trt_vos.runtime.prompts.label_files import read_any_prompts
@@ -86,6 +86,16 @@ class PromptGatherer:
             return [Annotation(x, absent=True) for x in gone]
         return [replace(x, corrects=file.corrects) for x in from_labels(labels)]
 
+    def _check_count(self, index: int) -> None:
+        """Refuse too many objects before the work of making their masks."""
+        inputs = (x for _, x in self._inputs[index] if not isinstance(x, MaskFile))
+        marks = (x for x in inputs if isinstance(x, Prompt) or x.has_clicks or x.has_mask)
+        if (count := len({x.id for x in marks})) > MAX_OBJECTS:
+            raise InputError(
+                f"frame {self._source.name_of(index)} has prompts for {count} objects, and at most "
+                f"{MAX_OBJECTS} can be tracked at one time"
+            )
+
     def _parts(self, index: int, known: set[int]) -> list[tuple[str, Annotation]]:
         """All that is said of a frame, with its origin. The `known` objects started before it."""
         parts: list[tuple[str, Annotation]] = []
@@ -117,6 +127,7 @@ class PromptGatherer:
         for index in sorted(filter(span.covers, self._inputs)):
             if not self._first_appearances:
                 known |= {x for x, first in first_frames.items() if first < index}
+            self._check_count(index)
             parts = self._parts(index, known)
             with naming_frame(self._source.name_of(index)):
                 annotations = combined((x for _, x in parts), self._source.size)

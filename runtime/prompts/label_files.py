@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from trt_vos.errors import InputError
 from trt_vos.formats import first_fault
 from trt_vos.runtime.masks import rle
-from trt_vos.runtime.masks.labels import MAX_ID, MAX_OBJECTS
+from trt_vos.runtime.masks.labels import MAX_ID
 from trt_vos.runtime.media.images import in_natural_order
 from trt_vos.runtime.media.sources.contract import Source
 from trt_vos.runtime.prompts import coco_labels as coco
@@ -108,11 +108,6 @@ def _entries(by_frame: dict[int, LabelledImage], source: Source) -> list[PromptE
     """A track's number is its object's id, unless the file counts them from 0."""
     for image in by_frame.values():
         _check_shape(image, source)
-        if len(image.shapes) > MAX_OBJECTS:
-            raise InputError(
-                f"{image.file} labels {len(image.shapes)} objects on one frame, and up to "
-                f"{MAX_OBJECTS} can be tracked at one time"
-            )
     has_tracks, numbers = _has_tracks(list(by_frame.values())), count(1)
     shift = any(shape.track == 0 for x in by_frame.values() for shape in x.shapes)
     return [

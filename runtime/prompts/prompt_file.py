@@ -1,6 +1,7 @@
 """The prompts file: JSON that marks, corrects, names and removes objects on any frames."""
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -32,6 +33,13 @@ def _in_order(ranges: Ranges) -> Ranges:
     return joined(ranges)
 
 
+def _whole(text: str) -> str:
+    if re.search(r"[\ud800-\udfff]", text):
+        raise ValueError("it holds half of a character, as when an emoji is cut in two")
+    return text
+
+
+Name = Annotated[str, AfterValidator(_whole)]
 FrameRanges = Annotated[Ranges, AfterValidator(_in_order)]
 
 
@@ -40,8 +48,8 @@ class PromptEntry(BaseModel):
 
     frame: Annotated[int, Field(ge=0)] | str | None = None  # a position from 0, or a name
     id: Annotated[int, Field(ge=1, le=MAX_ID)] | None = None
-    name: str | None = None
-    class_name: str | None = Field(None, alias="class")
+    name: Name | None = None
+    class_name: Name | None = Field(None, alias="class")
     colour: Colour | None = None  # this and `hidden` say how the studio shows the object
     hidden: bool = False
     absent_frames: FrameRanges = []

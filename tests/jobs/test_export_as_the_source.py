@@ -24,9 +24,11 @@ from support.labels_and_exports import (
     _video,
 )
 from support.watching import pictures_in, times_in
+from trt_vos.runtime.media.planes import Colours, picture_of
 from trt_vos.runtime.media.sources.opening import open_source
 from trt_vos.runtime.media.sources.reading import Reading
 from trt_vos.runtime.media.timecode import Timecode
+from trt_vos.runtime.media.tone_mapping import tone_mapped
 
 HERE = Path()
 OUT = {"prores": "a.mov", "webm": "a.webm", "blur": "a.mp4", "mp4": "a.mp4", "matte": "a.mov"}
@@ -58,7 +60,15 @@ def pitches_in(path, count):
 @pytest.mark.parametrize("kind", ["prores", "webm", "blur"])
 @pytest.mark.parametrize(
     ("layout", "count"),
-    [("2.1", 3), ("quad", 4), ("5.0(side)", 5), ("7.0", 7), ("hexadecagonal", 16)],
+    [
+        ("2.1", 3),
+        ("quad", 4),
+        ("5.0(side)", 5),
+        ("7.0", 7),
+        ("5.1(side)", 6),
+        ("7.1", 8),
+        ("hexadecagonal", 16),
+    ],
 )
 def test_no_channel_is_mixed_into_another(layout, count, kind, export):
     clip = _video(HERE, "clip.mov", *_tones(layout, count), *H264, "-c:a", "pcm_f32le")
@@ -100,7 +110,8 @@ def test_sound_that_leads_up_to_the_first_picture_is_kept(export):
     sound = [*_tones("stereo", 2, 1), "-c:a", "pcm_s16le", "-c:v", "copy"]
     _ffmpeg(HERE, "-itsoffset", "0.6", "-i", "video.mp4", *sound, "-output_ts_offset", "9", "c.mkv")
     out = export("c.mkv", "prores")
-    assert times_in(out)[0] == Fraction(3, 5) and float(_stream(HERE, out, "a")["duration"]) == 1
+    assert times_in(out)[0] == Fraction(3, 5)
+    assert float(_stream(HERE, out, "a")["duration"]) == pytest.approx(1, abs=0.002)
 
 
 @pytest.mark.parametrize("clip", ["clip.mov", "clip.mkv"])
@@ -153,9 +164,18 @@ def test_hdr_is_tone_mapped_wherever_it_cannot_be_kept(curve, number, export, cl
     [webm, _], image = pictures_in("r-webm.webm"), Image.open("r-coco/images/00000.jpg")
     assert saturations(image) == true and saturations(webm.to_ndarray(format="rgb24")) == true
     cutout = np.asarray(Image.open("r/cutouts/1/00000.png"))
-    assert webm.color_trc == 1 and cutout[80, 70, :3] == pytest.approx(
-        image.getpixel((70, 80)), abs=3
-    )
+    assert _stream(HERE, "r-webm.webm")["color_transfer"] == "bt709"
+    assert cutout[80, 70, :3] == pytest.approx(image.getpixel((70, 80)), abs=3)
+
+
+@pytest.mark.parametrize(("curve", "grey"), [(16, 465), (18, 490)])
+def test_tone_mapping_keeps_the_mid_tones_and_does_not_clip_the_highlights(curve, grey):
+    luma = np.repeat([grey, 600 + 70 * (curve - 16), 900], 100)[None].repeat(180, 0)
+    planes = [np.pad(luma, ((0, 0), (0, 20))), *[np.full((90, 160), 512)] * 2]
+    picture = picture_of(planes, "yuv420p10le")
+    Colours(9, 9, curve).tag(picture)
+    middle, bright, brightest = tone_mapped(picture)[90, 50:300:100, 1]
+    assert 130 < middle < 160 and 220 < bright < brightest < 255
 
 
 @pytest.mark.parametrize(

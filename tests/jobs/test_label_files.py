@@ -160,7 +160,7 @@ def test_a_class_with_no_name_goes_by_its_number(infer, cli):
         ("a.json", coco({"bbox": [8, 60, 20, 20, 0.3]}), "a fifth number"),
         ("a.json", coco({"segmentation": [[1, 2, 30, 4, 5]]}), "a y for each x"),
         ("a.json", coco(DOG_BOX, size=(640, 640)), "another shape"),
-        ("a.txt", YOLO * 128, "256 objects on one frame"),
+        ("a.txt", YOLO * 128, "prompts for 256 objects"),
         ("a.json", {"format": 1, "prompts": MANY}, "255"),
         ("a.json", '{"format": 1' + "0" * 5000 + "}", "thousands of digits"),
         (

@@ -950,7 +950,8 @@ def _serve_rtsp(server, units, then):
                     packet = struct.pack(">BBHII", 128, 96 + 128 * is_picture, n, time, 1) + unit
                     connection.sendall(b"$\0" + struct.pack(">H", len(packet)) + packet)
                     time += 3600 * is_picture
-                return then(connection)
+                then(connection)
+                return
 
 
 def _reports_the_loss(folder, run, engine, then):

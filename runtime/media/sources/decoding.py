@@ -9,7 +9,7 @@ from typing import Any
 import av
 from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
-from av.video.reformatter import VideoReformatter
+from av.video.reformatter import ColorRange, VideoReformatter
 
 from trt_vos import cuda
 from trt_vos.errors import InputError
@@ -169,7 +169,9 @@ class Decoder:
             return Rgb(upright(as_rgb(grey, self.reading.levels), frame))
         frame.colorspace = matrix_of(frame, guesses_hd=not self.reading.is_first)
         if self.reading.tone_maps and is_hdr(frame):
-            deep = self._converter.reformat(frame, width, height, "yuv420p10le")
+            deep = self._converter.reformat(
+                frame, width, height, "yuv420p10le", dst_color_range=ColorRange.MPEG
+            )
             return Rgb(upright(tone_mapped(deep), frame))
         is_its_size = (frame.height, frame.width) == coded_size
         if is_its_size and (yuv := yuv_of(frame, frame.colorspace, self.gpu)):

@@ -30,7 +30,7 @@ _CHANNEL_BITS = 96000  # a second
 _RATE = 48000  # which every encoder takes
 _JITTER = Fraction(1, 20)  # seconds by which timestamps may stray from an unbroken sound
 _MAX_SILENCE = 10  # seconds that are filled; a longer gap is a jump of the clock
-_RUN_IN = Fraction(1, 10)  # seconds; encoders begin their sound up to this long before it is heard
+_RUN_IN = Fraction(1, 5)  # seconds; encoders begin their sound up to this long before it is heard
 
 
 def _opened(source: Path) -> InputContainer:
@@ -126,6 +126,8 @@ class _Encoded:
         ]
         for own in self.streams:
             own.bit_rate = _CHANNEL_BITS * own.channels
+            if codec == "libopus" and own.channels > 2:
+                own.codec_context.options["mapping_family"] = "1"  # FFmpeg's default misorders 5.0
         if len(layouts) > 1:
             _log.warning(
                 "this format has no layout for the %d channels of sound track %d, so they become "
