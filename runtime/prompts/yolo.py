@@ -47,7 +47,7 @@ def _crossings(outline: np.ndarray) -> int:
     starts, ends = outline[:, None], np.roll(outline, -1)[:, None]
     sides = [((ends - starts).conj() * (x.T - starts)).imag for x in (starts, ends)]
     straddles = sides[0] * sides[1] < -1e-12
-    return np.count_nonzero(straddles & straddles.T) // 2
+    return int(np.count_nonzero(straddles & straddles.T)) // 2
 
 
 def _may_be_pose(values: list[float]) -> bool:

@@ -72,7 +72,10 @@ def pitches_in(path, count):
 )
 def test_no_channel_is_mixed_into_another(layout, count, kind, export):
     clip = _video(HERE, "clip.mov", *_tones(layout, count), *H264, "-c:a", "pcm_f32le")
-    assert pitches_in(export(clip, kind), count) == [[x] for x in range(count)]
+    expected = [[x] for x in range(count)]
+    if count in (6, 8) and kind != "prores":
+        expected[3] = []  # AAC and Opus keep only the bass of the LFE channel
+    assert pitches_in(export(clip, kind), count) == expected
 
 
 @pytest.mark.parametrize("kind", ["prores", "blur"])
@@ -143,7 +146,7 @@ def test_the_order_of_fields_is_kept_or_its_loss_is_named(order, kind, export, c
 def hdr_clip(curve):
     """The scene, with its white where HDR has that of paper."""
     to_hdr = "format=gbrp,zscale=tin=bt709:pin=bt709:min=gbr:rin=pc:"
-    to_hdr += f"t={curve}:p=bt2020:m=bt2020nc:r=tv:npl=203,format=yuv420p10le"
+    to_hdr += f"t={curve}:p=bt2020:m=bt2020nc:r=tv:npl=203:agamma=0,format=yuv420p10le"
     tags = "-color_trc", curve, "-color_primaries", "bt2020", "-colorspace", "bt2020nc"
     return _video(HERE, "clip.mkv", "-vf", to_hdr, "-c:v", "ffv1", *tags)
 

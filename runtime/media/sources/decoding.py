@@ -80,7 +80,7 @@ class Decoder:
 
     def timecode(self) -> Timecode | None:
         """That of the first frame. It may be a tag of the video, the file or another track."""
-        holders = self.stream, self.container, *self.container.streams
+        holders: list[Any] = [self.stream, self.container, *self.container.streams]
         texts = (
             x for own in holders for key, x in own.metadata.items() if key.lower() == "timecode"
         )

@@ -149,7 +149,7 @@ class _Encoded:
 
     def _placed(self, sound: av.AudioFrame) -> tuple[np.ndarray, int]:
         """Samples [N, channels] that follow on from the last, and the time of the first."""
-        samples = sound.to_ndarray().reshape(-1, self._layout.nb_channels)
+        samples: np.ndarray = sound.to_ndarray().reshape(-1, self._layout.nb_channels)
         time = round(((sound.pts or 0) * (sound.time_base or 0) - self._start) * self._rate)
         gap = math.inf if self._next is None else time - self._next
         if gap < _MAX_SILENCE * self._rate:

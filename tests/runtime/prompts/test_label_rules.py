@@ -138,7 +138,7 @@ ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" f
 )
 def test_a_bad_data_yaml_is_refused(text, read):
     with pytest.raises(InputError, match=r"`names`|half of a character"):
-        read({"a.txt": f"0 {BOX}", "data.yaml": text})
+        read({"a.txt": f"0 {BOX}", "data.yaml": text, "classes.txt": None})
 
 
 def coco(names, size=squares.SIZE, **more):
