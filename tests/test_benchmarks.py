@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -39,12 +40,14 @@ def test_it_starts(name, detecting, shared, cli):
         scene.write_clip(Path("build/bench/pipeline"), 6, 1080, 1920, 3)
     places = {"engine": detecting, "clips": shared / "clips"}
     script = [BENCHMARKS / f"{name}.py", *(x.format(**places) for x in ARGUMENTS.get(name, []))]
-    done = subprocess.run(
-        [sys.executable, "-m", "support.starting", detecting, *script],
-        env=os.environ | {"PYTHONPATH": str(Path(__file__).parent), "TMPDIR": str(Path.cwd())},
-        capture_output=True,
-        text=True,
-        start_new_session=True,
-        check=False,
-    )
+    # A killed benchmark leaves its temporary files. Chromium needs a short path for its own.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
+        done = subprocess.run(
+            [sys.executable, "-m", "support.starting", detecting, *script],
+            env=os.environ | {"PYTHONPATH": str(Path(__file__).parent), "TMPDIR": temporary},
+            capture_output=True,
+            text=True,
+            start_new_session=True,
+            check=False,
+        )
     assert done.stdout.endswith("started\n") or (done.stdout and not done.returncode), done.stderr

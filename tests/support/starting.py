@@ -1,8 +1,8 @@
 """Runs a benchmark until its long work begins: `python -m support.starting ENGINE SCRIPT ...`.
 
 That is when it has tracked a few frames, or starts a server, a measuring process, or a trt-vos
-command that the real parser takes. A build gives a copy of the folder ENGINE, and a drawn clip is
-short. It then prints "started" and kills its process group.
+command that the real parser takes. A build gives a copy of the folder ENGINE, and a drawn clip
+repeats ten frames. It then prints "started" and kills its process group.
 """
 
 import multiprocessing
@@ -47,6 +47,13 @@ def starting(process, line, *more, **options):
     start(process, line, *more, **options)
 
 
+def looping(folder, count, *more, **options):
+    write_clip(folder, min(count, 10), *more, **options)
+    short = (folder / "clip.mp4").rename(folder / "short.mp4")
+    loop = ["-stream_loop", "-1", "-i", short, "-c", "copy", "-frames:v", str(count)]
+    run(["ffmpeg", "-v", "error", *loop, folder / "clip.mp4"], check=True)
+
+
 def committing(core, masks):
     commit(core, masks)
     if next(frames) > 3:
@@ -56,8 +63,7 @@ def committing(core, masks):
 if __name__ == "__main__":
     _, engine, *sys.argv = sys.argv
     subprocess.run, subprocess.Popen.__init__, Core.commit = running, starting, committing
-    scene.write_clip = lambda x, count, *y, **z: write_clip(x, min(count, 8), *y, **z)
-    isolation.isolated = started
+    scene.write_clip, isolation.isolated = looping, started
     multiprocessing.get_context = lambda _=None: get_context("fork")  # a child keeps these changes
     sys.path.insert(0, str(Path(sys.argv[0]).parent))
     runpy.run_path(sys.argv[0], run_name="__main__")
