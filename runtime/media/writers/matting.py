@@ -25,8 +25,11 @@ _REACH = 3  # no pixel changes that is further than this from the mask's edge
 _MARGIN = 10  # round the object's box, for the fits to see
 
 _NOISE = 2e-5  # the variance of colours from 0 to 1 that is taken to be noise
-_CONTRAST = 1.2  # it makes what is nearly opaque or nearly clear wholly so
+_CONTRAST = 1.15  # it makes what is nearly opaque or nearly clear wholly so
 _POOR_FIT, _GOOD_FIT = 0.1, 0.5  # the share of the mask's variance that the colours explain
+# An imperfect fit is pulled towards the mask, or a background's texture would show as haze. These
+# are two sides of a cell, and the pull at each: only a large object shows hair that it would cut.
+_PULL = (2, 3.5), (0.9, 0.25)
 _PLAIN_EDGE = 0.8  # pixels of blur, where the picture shows no edge
 _PAIRS = np.triu_indices(4)
 
@@ -104,8 +107,9 @@ def soft_matte(rgb: np.ndarray, mask: np.ndarray, others: np.ndarray | None = No
     fits = _fits(colours, kept, distance <= _REACH + 4, unit)
     *weights, offset, quality, away = _at_pixels(np.array([*fits, distance]), pixels, cell)
     fitted = (weights * colours[:, pixels[0], pixels[1]]).sum(0) + offset
-    fitted = (0.5 + _CONTRAST * (fitted - 0.5)).clip(0, 1)
-    plain = _blurred(kept.astype(np.float32), _PLAIN_EDGE)[pixels]
+    plain, wide = (_blurred(kept.astype(np.float32), x)[pixels] for x in (_PLAIN_EDGE, unit))
+    pull = np.interp(unit, *_PULL) * (1 - quality) * (2 * wide - 1)
+    fitted = (0.5 + _CONTRAST * (fitted - 0.5) + pull).clip(0, 1)
     trust = ((quality - _POOR_FIT) / (_GOOD_FIT - _POOR_FIT)).clip(0, 1)
     trust *= (_REACH - away).clip(0, 1)
     matte[window.slices][pixels] = np.rint(255 * (plain + trust * (fitted - plain)))
