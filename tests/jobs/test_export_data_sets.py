@@ -91,11 +91,20 @@ def test_one_clip_is_split_by_time_with_no_frame_dropped(batch, cli):
 
 @given(st.lists(st.integers(0, 50), min_size=1, max_size=8), st.floats(0.01, 0.9))
 def test_a_split_keeps_several_clips_whole_and_leaves_no_side_empty(lengths, share):
-    counts = training_counts(lengths, share)
+    counts = training_counts(lengths, [{"dog"}] * len(lengths), share)
     assert 0 < sum(counts) < sum(lengths) or sum(lengths) < 2
     assert abs(sum(lengths) * (1 - share) - sum(counts)) <= max(lengths)
     if np.count_nonzero(lengths) > 1:
         assert all(x in (0, length) for x, length in zip(counts, lengths, strict=True))
+
+
+def test_the_only_clip_of_a_class_is_for_training():
+    assert training_counts([9, 9, 9], [{"dog"}, {"dog"}, {"dog", "cat"}], 0.6) == [0, 0, 9]
+
+
+def test_a_class_that_only_validation_has_is_named(batch, cli):
+    cli("export", "r/street", "--to", "yolo", "--objects", 3)
+    assert "no training image shows person" in cli.err
 
 
 def test_frames_are_thinned_out_and_doubtful_ones_skipped_unless_dismissed(batch, colours, cli):

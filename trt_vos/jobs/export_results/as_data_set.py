@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
@@ -27,7 +28,8 @@ def _subsets(options: ExportOptions, clips: Sequence[ExportedClip]) -> list[list
     share = default if options.val is None else options.val
     if share is None or not (share or default):
         return [[""] * length for length in lengths]
-    counts = training_counts(lengths, share)
+    classes = [{x.class_name for x in clip.objects.values()} for clip in clips]
+    counts = training_counts(lengths, classes, share)
     if counts != lengths:
         _log.info(
             "%d images are for training, and %d for validation",
@@ -78,7 +80,7 @@ def write_data_set(
     subsets = _subsets(options, clips)
     largest_id = max((x for clip in clips for x in clip.objects), default=0)
     contents = Contents(classes, largest_id, sorted({x for own in subsets for x in own}))
-    index, first = [], 0
+    index, first, shown = [], 0, defaultdict[str, set[str]](set)
     with (
         destination.folder(options.out, options.overwrite) as files,
         kind.writer(files, contents) as write,
@@ -92,6 +94,9 @@ def write_data_set(
             prefix = f"{title}-" * is_merged
             for sample in _samples(clip, title, prefix, first, own, kind.image, files):
                 write(sample)
+                shown[sample.subset].update(x.class_name for x in sample.objects.values())
             index.append(_index_entry(clip, title, first))
             first += len(clip.chosen)
         files.write(_INDEX, json.dumps({"credit": CREDIT, "clips": index}, indent=1).encode())
+    if untrained := sorted(shown[VAL] - shown[TRAIN]):
+        _log.warning("no training image shows %s; add clips, or lower --val", ", ".join(untrained))

@@ -4,10 +4,17 @@ Frames that are close in time are nearly the same picture. If both parts had som
 measure what the model has memorised.
 """
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Sequence, Set
 
 
-def training_counts(lengths: Sequence[int], share: float) -> list[int]:
+def _spare(clips: list[int], classes: Sequence[Set[str]]) -> list[int]:
+    """The clips that training can do without, since others have all of their classes."""
+    uses = Counter(name for n in clips for name in classes[n])
+    return [n for n in clips if classes[n] and all(uses[name] > 1 for name in classes[n])]
+
+
+def training_counts(lengths: Sequence[int], classes: Sequence[Set[str]], share: float) -> list[int]:
     """How many of each clip's first frames are for training, if a `share` of all is to validate.
 
     Several clips go whole to one side, and one clip is cut in time. Unless the share is 0 or there
@@ -22,8 +29,10 @@ def training_counts(lengths: Sequence[int], share: float) -> list[int]:
         return counts
     lacking = share * total
     while len(clips) > 1:
-        best = min(reversed(clips), key=lambda n: abs(lacking - lengths[n]))
-        if sum(counts) < total and abs(lacking - lengths[best]) >= abs(lacking):
+        is_first, spare = sum(counts) == total, _spare(clips, classes)
+        candidates = spare or [n for n in clips if not classes[n]] or clips * is_first
+        best = min(reversed(candidates), key=lambda n: abs(lacking - lengths[n]), default=None)
+        if best is None or (not is_first and abs(lacking - lengths[best]) >= abs(lacking)):
             break
         clips.remove(best)
         counts[best], lacking = 0, lacking - lengths[best]
