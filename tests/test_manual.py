@@ -42,7 +42,8 @@ def test_each_help_opens_with_examples_that_the_command_takes(command, colours, 
 @pytest.mark.parametrize("page", PAGES, ids=lambda x: x.name)
 def test_each_link_leads_to_a_page_and_a_heading(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        assert (target := page.parent / file if file else page).exists()
+        target = page.parent / file if file else page
+        assert target.exists()
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings]
 

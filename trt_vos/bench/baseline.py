@@ -94,10 +94,11 @@ def frame_seconds(
     checkpoint: Path | None,
     frames: Iterable[np.ndarray],
     mask: np.ndarray,
+    gpu: int | None,
     is_compiled: bool = False,
 ) -> tuple[str, list[float]]:
     """What ran, and the time of each frame. Weights do not change it, so any will do."""
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+    device = "cpu" if gpu is None or not torch.cuda.is_available() else f"cuda:{gpu}"
     model = model_of(manifest, checkpoint) or random_model(named(manifest.model))
     name, step = _stepper(manifest, model, device, is_compiled)
     seconds: list[float] = []

@@ -117,6 +117,7 @@ def ours(trial: Trial) -> dict[str, Any]:
     )
     return {
         "engine": engine.description,
+        "gpu": engine.gpu,
         "video": f"{record.width}x{record.height}",
         "objects": len(record.objects),
         "frames": len(steps),
@@ -133,15 +134,15 @@ def ours(trial: Trial) -> dict[str, Any]:
     }
 
 
-def baseline(trial: Trial) -> dict[str, Any]:
-    """The model alone: it is not charged for decoding or writing."""
+def baseline(trial: Trial, gpu: int | None) -> dict[str, Any]:
+    """The model alone, on the `gpu` that we used: it is not charged for decoding or writing."""
     from trt_vos.bench.baseline import frame_seconds
 
     source = open_source(trial.video)
     frames = (frame.rgb for frame in islice(source.frames(), trial.warmup + trial.frames))
     mask = MaskReader(source.size).read(trial.mask)
     name, seconds = frame_seconds(
-        read_manifest(trial.engine), trial.checkpoint, frames, mask, trial.compiled_baseline
+        read_manifest(trial.engine), trial.checkpoint, frames, mask, gpu, trial.compiled_baseline
     )
     return {
         "name": name,

@@ -113,7 +113,7 @@ def run(options: argparse.Namespace) -> int:
     check_size(height, width, "--video-size")
     if any(side % 2 or side < 64 for side in options.video_size):
         raise InputError(f"each side of --video-size must be even, from 64 to {MAX_SIDE}")
-    has_gpu = options.device != "cpu" and bool(cuda.gpu_names())
+    has_gpu = options.device != "cpu" and options.backend != "openvino" and bool(cuda.gpu_names())
     warmup = options.warmup or (50 if has_gpu else 7)
     frames = options.frames or (300 if has_gpu else 5)
     with tempfile.TemporaryDirectory() as work:
@@ -139,7 +139,7 @@ def run(options: argparse.Namespace) -> int:
             _log.warning("there is no baseline, as PyTorch is not installed")
         elif not options.no_baseline:
             _log.info("timing PyTorch")
-            result["baseline"] = baseline = isolated(timing.baseline, trial)
+            result["baseline"] = baseline = isolated(timing.baseline, trial, result["gpu"])
             result["speed_up"] = round(baseline["median_ms"] / result["frame"]["median_ms"], 2)
     if options.json:
         print_json(result)
