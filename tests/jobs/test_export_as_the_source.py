@@ -108,6 +108,12 @@ def test_a_late_clock_starts_at_once_and_a_rounded_rate_is_exact(clip, kind, exp
     assert float(_probe(HERE, out, "-show_format")["format"]["duration"]) < 0.3
 
 
+@pytest.mark.parametrize("rate", ["60000/1001", "30000/1001", "30", "120"])
+def test_matroskas_rounded_rates_become_the_usual_ones(rate, export):
+    out = export(_video(HERE, "clip.mkv", *H264, count=4, rate=rate), "prores")
+    assert times_in(out) == [n / Fraction(rate) for n in range(4)]
+
+
 def test_sound_that_leads_up_to_the_first_picture_is_kept(export):
     _video(HERE, "video.mp4", *H264)
     sound = [*_tones("stereo", 2, 1), "-c:a", "pcm_s16le", "-c:v", "copy"]

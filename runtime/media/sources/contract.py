@@ -70,9 +70,9 @@ class Source(ABC):
         """Every frame's time is a multiple of it."""
         return 1 / self.rate
 
-    def has_rounded_times(self) -> bool:
-        """Whether the rate is constant, but `time_base` cannot hold it, as with milliseconds."""
-        return False
+    def unrounded_rate(self) -> Fraction | None:
+        """The true rate, if that is constant and a `time_base` such as milliseconds rounds it."""
+        return None
 
     @abstractmethod
     def frames(self, first: int = 0, last: int | None = None) -> Frames:

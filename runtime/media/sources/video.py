@@ -105,14 +105,20 @@ class Video(Source):
     def time_base(self) -> Fraction:
         return self._time_base
 
-    def has_rounded_times(self) -> bool:
+    def unrounded_rate(self) -> Fraction | None:
         ticks = 1 / self.rate / self._time_base  # from one frame to the next
         if ticks.denominator == 1 or ticks < 4:
-            return False
+            return None
         self._timetable.list_pts()
         times = np.array(self._timetable.pts_list, float)
-        steps = (times - times[:1]) / float(ticks)
-        return len(steps) > 0 and bool(np.abs(steps - steps.round()).max() * ticks < 1.01)
+        # The container may have rounded the rate too: Matroska's 60000/1001 reads as 19001/317.
+        whole = max(1, round(self.rate))
+        usual = [Fraction(whole), Fraction(1000 * whole, 1001)]
+        for rate in [*sorted(usual, key=lambda x: abs(x - self.rate)), self.rate]:
+            steps = (times - times[:1]) * float(self._time_base * rate)
+            if len(steps) and np.abs(steps - steps.round()).max() * ticks < 1.01:
+                return rate
+        return None
 
     def _nvdec_obstacle(self, gpu: int, expected: Pixels) -> str | None:
         if self._codec not in _EXACT_CODECS:

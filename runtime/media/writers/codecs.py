@@ -43,6 +43,7 @@ class Setting:
     source: Source
     first: av.VideoFrame
     frames: int
+    rate: Fraction
     time_base: Fraction
 
 
@@ -72,7 +73,7 @@ class Codec(Generic[Objects]):
         if self._size != setting.source.size:
             message = "this format needs even sides, so the picture is padded to %dx%d"
             _log.warning(message, *self._size[::-1])
-        stream = setting.output.add_stream(codec, setting.source.rate, options)
+        stream = setting.output.add_stream(codec, setting.rate, options)
         self.stream = cast(av.VideoStream, stream)
         self._configure(self.stream.codec_context)
         self.stream.time_base = setting.time_base

@@ -19,6 +19,7 @@ from trt_vos.runtime.media.writers.codecs import Codec, Objects, Setting
 
 _log = logging.getLogger(__name__)
 COMMENT = "exported by trt-vos"
+_TICKS = 10000  # a second; MOV has at least so many
 
 
 def is_our_movie(path: Path) -> bool:
@@ -46,25 +47,20 @@ class _Clock:
     """
 
     def __init__(self, source: Source, first: Fraction, is_whole: bool) -> None:
-        self._source, self._first = source, first
         self.origin = start_of(source.file, first) if source.file and is_whole else first
-        self._is_rounded, self.base = source.has_rounded_times(), source.time_base
-        if self._is_rounded:
-            self.base = Fraction(
-                1, source.rate.numerator * math.ceil(10000 / source.rate.numerator)
-            )
-        self._step, self._pts = max(1, round(1 / source.rate / self.base)), -1
+        self._first, self._exact = first, source.unrounded_rate()
+        self.rate, self.base = self._exact or source.rate, source.time_base
+        if self._exact:
+            self.base = Fraction(1, self.rate.numerator * math.ceil(_TICKS / self.rate.numerator))
+        self._step, self._pts = max(1, round(1 / self.rate / self.base)), -1
 
     def next(self, picture: av.VideoFrame, time: Fraction) -> tuple[int, int]:
         """The next picture's timestamp and duration."""
-        duration = picture.duration or self._step
-        if self._is_rounded:
-            steps = round((time - self._first) * self._source.rate)
-            time, duration = self._first + steps / self._source.rate, self._step
-        lead, elapsed = (
-            round(x / self.base) for x in (self._first - self.origin, time - self._first)
-        )
-        self._pts = max(self._pts + 1, lead + elapsed)
+        elapsed, duration = time - self._first, picture.duration or self._step
+        if self._exact:
+            elapsed, duration = round(elapsed * self.rate) / self.rate, self._step
+        lead = round((self._first - self.origin) / self.base)
+        self._pts = max(self._pts + 1, lead + round(elapsed / self.base))
         return self._pts, duration
 
 
@@ -98,10 +94,10 @@ def write_movie(
         options = _muxer_options(container, clock.base, puts_index_first=not sphere)
         output = stack.enter_context(av.open(f"file:{path}", "w", container, options=options))
         output.metadata["comment"] = COMMENT
-        codec = kind(Setting(output, source, first, len(frames), clock.base))
+        codec = kind(Setting(output, source, first, len(frames), clock.rate, clock.base))
         if source.timecode and container != "webm":
-            skipped = round((start - source.frame_at(0).time) * source.rate)
-            codec.stream.metadata["timecode"] = str(source.timecode.after(skipped, source.rate))
+            skipped = round((start - source.frame_at(0).time) * clock.rate)
+            codec.stream.metadata["timecode"] = str(source.timecode.after(skipped, clock.rate))
         audio = source.file and Audio(source.file, output, clock.origin, is_whole)
         if audio:
             stack.enter_context(closing(audio))
