@@ -79,15 +79,16 @@ def checkout(sam2_default, builds, shared, cli, monkeypatch):
 
 
 def make(target):
+    """It installs nothing, and does not run the tests within a test."""
+    command = ["make", "--silent", "--assume-old=.venv/.tools", target]
     if target == "studio":
-        command = ["make", "-s", target]
         with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as process:
             try:
                 assert any(b"http://127.0.0.1" in line for line in process.stdout)
             finally:
                 os.killpg(process.pid, signal.SIGKILL)
     else:
-        subprocess.run(["make", *["--dry-run"] * (target == "test"), target], check=True)
+        subprocess.run([*command, *["--dry-run"] * (target == "test")], check=True)
 
 
 def serve(command, *arguments):
