@@ -24,7 +24,7 @@ FLAGS = {
     f"resume update preview latest polygon mask-per-object {TRACKING}",
     "batch": f"engine out split workers ray overwrite update {TRACKING}",
     "export": "to out objects classes grow feather soft blur fps video accept-changed overwrite "
-    "style",
+    "style hard background val every skip-doubtful",
     "blur": "engine out result detect detect-score style blur grow feather overwrite "
     "backend device",
     "studio": "engine video out prompts no-browser max-upload host port allow-host backend device",

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from pycocotools.coco import COCO
+from scipy import ndimage
 
 from support import squares, videos
 from support.running import (
@@ -86,7 +87,10 @@ def test_the_outputs_are_as_documented(infer, fish, cli):
 def test_soft_mattes_have_soft_edges(infer, fish, cli):
     cli(*infer, "--mask", fish / "first.png", "--mattes", "soft", "--end", 1)
     matte = np.asarray(Image.open("clip-vos/mattes/1/00001.png"))
-    assert np.array_equal(matte >= 128, masks_in("clip-vos")["00001"] == 1)
+    mask = masks_in("clip-vos")["00001"] == 1
+    assert (matte[ndimage.binary_erosion(mask, iterations=8)] == 255).all()
+    assert not matte[~ndimage.binary_dilation(mask, iterations=8)].any()
+    assert iou(matte >= 128, TRUTH[1] == 1) >= iou(mask, TRUTH[1] == 1)
     assert len(np.unique(matte)) > 20
 
 

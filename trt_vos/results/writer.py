@@ -18,7 +18,6 @@ from trt_vos.runtime.media.sources.contract import Frame, Source
 from trt_vos.runtime.media.threads import Lane
 from trt_vos.runtime.media.writers.coco import coco_writer
 from trt_vos.runtime.media.writers.layout import COCO, IMAGES, MASKS, MATTES, OVERLAY, Layout
-from trt_vos.runtime.media.writers.matting import remove_spill, soft_matte
 from trt_vos.runtime.media.writers.overlay import overlay_writer
 from trt_vos.runtime.media.writers.samples import Identity, Sample, as_jpeg
 from trt_vos.runtime.prompts.prompt_set import ObjectInfo
@@ -74,13 +73,15 @@ class ResultWriter:
 
     def _object_picture(self, kind: str, frame: Frame, mask: np.ndarray) -> np.ndarray:
         """An object's matte, or its cut-out in RGBA."""
+        from trt_vos.runtime.media.writers import matting  # SciPy is slow to import
+
         is_hard = self.layout.outputs.mattes == "hard"
-        matte = mask * _OPAQUE if is_hard else soft_matte(frame.rgb, mask)
+        matte = mask * _OPAQUE if is_hard else matting.soft_matte(frame.rgb, mask)
         if kind == MATTES:
             return matte
         cutout = np.dstack([frame.rgb, matte])
         if not is_hard:
-            remove_spill([*np.moveaxis(cutout, 2, 0)[:3]], matte)
+            matting.remove_spill([*np.moveaxis(cutout, 2, 0)[:3]], matte)
         return cutout * (matte > 0)[..., None]
 
     def _shows(self, file: str, labels: np.ndarray) -> bool:

@@ -14,13 +14,14 @@ from pycocotools import mask as coco
 
 from trt_vos.runtime.inference.grid import Rect
 from trt_vos.runtime.masks import rle
-from trt_vos.runtime.media.writers.outlines import without_specks
 from trt_vos.runtime.media.writers.samples import CREDIT, Identity, Sample, SampleWriter
 
 OPENING = f'{{"info": {{"description": "{CREDIT}"}},\n'
 
 
 def _annotation(mask: np.ndarray, identity: Identity, score: float | None) -> dict[str, Any]:
+    from trt_vos.runtime.media.writers.outlines import without_specks  # SciPy is slow to import
+
     encoded = rle.encode(mask)
     top, left, bottom, right = Rect.around(without_specks(mask))
     tracking = {"track_id": identity.track} | ({} if score is None else {"score": score})

@@ -29,7 +29,7 @@ _CONTRAST = 1.15  # it makes what is nearly opaque or nearly clear wholly so
 _POOR_FIT, _GOOD_FIT = 0.1, 0.5  # the share of the mask's variance that the colours explain
 # An imperfect fit is pulled towards the mask, or a background's texture would show as haze. These
 # are two sides of a cell, and the pull at each: only a large object shows hair that it would cut.
-_PULL = (2, 3.5), (0.9, 0.25)
+_PULL = (2, 3.5), (0.8, 0.25)
 _PLAIN_EDGE = 0.8  # pixels of blur, where the picture shows no edge
 _PAIRS = np.triu_indices(4)
 
