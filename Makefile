@@ -17,8 +17,7 @@ MATCH_BINDINGS = $(if $(filter 12,$(CUDA)),$(PIP) --no-deps 'cuda-bindings==12.9
 BUILD_FLAGS = $(if $(MODEL),--model '$(MODEL)') $(if $(CHECKPOINT),--checkpoint '$(CHECKPOINT)') \
 	$(if $(SIZE),--size $(SIZE)) $(if $(PRESET),--preset '$(PRESET)') $(FLAGS)
 # The idle threads of PyTorch and ONNX Runtime would spin, and starve the other worker.
-PYTEST_ON_TWO_CORES := OMP_NUM_THREADS=1 ORT_INTRA_OP_NUM_THREADS=1 \
-	$(BIN)/pytest -n 2 --dist worksteal
+PYTEST := OMP_NUM_THREADS=1 ORT_INTRA_OP_NUM_THREADS=1 $(BIN)/pytest --dist worksteal
 DEMO := build/demo
 DEMO_ENGINE := --engine "$$($(BIN)/python -c \
 	'import json; print(json.load(open("$(DEMO)/build.json"))["folder"])')"
@@ -49,10 +48,11 @@ demo-plugins: $(DEMO)/clip.mp4
 		--engine $(DEMO)/swinb-aotv3-random
 
 test: .venv/.tests
-	$(PYTEST_ON_TWO_CORES) -m 'not slow and not thorough'
+	$(PYTEST) -n 2 -m 'not slow and not thorough'
 
+# These tests often wait for a server or an engine folder, so two cores have room for three workers.
 test-thorough: .venv/.tests
-	$(PYTEST_ON_TWO_CORES) -m 'thorough and not slow'
+	$(PYTEST) -n 3 -m 'thorough and not slow'
 
 test-all: .venv/.tests
 	$(BIN)/pytest
@@ -99,13 +99,16 @@ $(DEMO)/clip.mp4: | .venv/.tools
 	$(MATCH_BINDINGS)
 	touch $@
 
-# Datumaro reads our data sets in the tests. It needs older packages than we do.
-.venv/.tests: .venv/.tools
+.venv/.tests: .venv/.tools .venv/.datumaro
 	$(PIP) -c constraints.txt -e '.[dev,ray]'
 	$(MATCH_BINDINGS)
 	if [ "$$(uname -sm)" = "Linux x86_64" ]; then for version in 10.16.1.11 11.4.0.106; do \
 		$(PIP) --no-deps --upgrade --target ".venv/tensorrt-$${version%%.*}-bindings" \
 		"tensorrt-cu13-bindings==$$version" || exit; done; fi
+	touch $@
+
+# Datumaro reads our data sets in the tests. It needs older packages than we do.
+.venv/.datumaro:
 	$(PYTHON) -m venv .venv/datumaro
 	.venv/datumaro/bin/pip install --disable-pip-version-check --quiet --no-compile datumaro==1.13.12
 	touch $@
