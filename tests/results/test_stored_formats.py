@@ -12,6 +12,7 @@ from support import squares
 from support.running import files_in
 from trt_vos import Engine, Tracker
 from trt_vos.runtime.masks.frame_masks import Masks
+from trt_vos.runtime.media.writers.matting import soft_matte
 from trt_vos.runtime.propagation.mask_store import MaskStore
 from trt_vos.studio.edits import Travel
 from trt_vos.studio.project import Project
@@ -25,13 +26,16 @@ def test_it_opens_with_its_objects_options_history_and_earlier_masks(detecting, 
     infer = ("infer", "frames", "--engine", detecting, "--out", "out", "--update")
     assert cli.json(*infer)["skipped"]
     assert files_in("out/mattes") == files_in(FORMATS / "0.2.0/mattes")
-    with closing(MaskStore(Path("out/.trt-vos/masks.sqlite"))) as store:
-        for path in Path("out/mattes").glob("*/*.png"):  # each shows its object's stored logits
-            matte, masks = np.asarray(Image.open(path)), store.get(int(path.stem))
-            assert np.array_equal(Masks(matte.shape, masks).soft_mask(int(path.parent.name)), matte)
     shutil.rmtree("out/mattes")
     assert cli.json(*infer)["tracked"] == 0
     assert files_in("out/mattes").keys() == files_in(FORMATS / "0.2.0/mattes").keys()
+    with closing(MaskStore(Path("out/.trt-vos/masks.sqlite"))) as store:
+        for path in Path("out/mattes").glob("*/*.png"):
+            rgb, object_id = np.asarray(Image.open(f"frames/{path.name}")), int(path.parent.name)
+            masks = Masks(rgb.shape[:2], store.get(int(path.stem)))
+            assert np.array_equal(Image.open(path), soft_matte(rgb, masks.mask(object_id)))
+            from_logits = Image.open(FORMATS / "0.2.0" / path.relative_to("out"))
+            assert np.array_equal(from_logits, masks.soft_mask(object_id))
     with closing(Project(Engine(detecting), Path("frames"), Path("out"))) as project:
         person, dog = project.state().objects[:2]
         assert (person.class_name, dog.name, dog.marks[-1].absent) == ("person", "Rex", True)
