@@ -1,7 +1,7 @@
 """Writes a result's files for each frame, and those that go through all frames."""
 
-from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 
 import numpy as np
@@ -17,7 +17,15 @@ from trt_vos.runtime.media.images import as_png, labels_as_png, read_labels
 from trt_vos.runtime.media.sources.contract import Frame, Source
 from trt_vos.runtime.media.threads import Lane
 from trt_vos.runtime.media.writers.coco import coco_writer
-from trt_vos.runtime.media.writers.layout import COCO, IMAGES, MASKS, MATTES, OVERLAY, Layout
+from trt_vos.runtime.media.writers.layout import (
+    COCO,
+    CUTOUTS,
+    IMAGES,
+    MASKS,
+    MATTES,
+    OVERLAY,
+    Layout,
+)
 from trt_vos.runtime.media.writers.overlay import overlay_writer
 from trt_vos.runtime.media.writers.samples import Identity, Sample, as_jpeg
 from trt_vos.runtime.prompts.prompt_set import ObjectInfo
@@ -71,18 +79,20 @@ class ResultWriter:
         files = self._object_files(self._source.name_of(index), self._ids(hashes))
         return not any(self._lacks(file) for *_, file in files)
 
-    def _object_picture(self, kind: str, frame: Frame, mask: np.ndarray) -> np.ndarray:
-        """An object's matte, or its cut-out in RGBA."""
+    def _write_object(self, frame: Frame, mask: np.ndarray, files: Mapping[str, str]) -> None:
+        """Write an object's matte, its cut-out in RGBA, or both. `files` has each kind's name."""
         from trt_vos.runtime.media.writers import matting  # SciPy is slow to import
 
         is_hard = self.layout.outputs.mattes == "hard"
         matte = mask * _OPAQUE if is_hard else matting.soft_matte(frame.rgb, mask)
-        if kind == MATTES:
-            return matte
-        cutout = np.dstack([frame.rgb, matte])
-        if not is_hard:
-            matting.remove_spill([*np.moveaxis(cutout, 2, 0)[:3]], matte)
-        return cutout * (matte > 0)[..., None]
+        if MATTES in files:
+            self._files.write(files[MATTES], as_png(Image.fromarray(matte)))
+        if CUTOUTS in files:
+            cutout = np.dstack([frame.rgb, matte])
+            if not is_hard:
+                matting.remove_spill([*np.moveaxis(cutout, 2, 0)[:3]], matte)
+            cutout[matte == 0] = 0
+            self._files.write(files[CUTOUTS], as_png(Image.fromarray(cutout)))
 
     def _shows(self, file: str, labels: np.ndarray) -> bool:
         """Whether a file has these labels already, though it may be compressed in another way."""
@@ -99,10 +109,12 @@ class ResultWriter:
         is_new = UNKNOWN_HASHES.keys() <= before.keys()
         if earlier is not None:  # after a kill, these objects' files may be of either version
             self._store.deliver(frame.index, earlier | dict.fromkeys(changed, "being written"))
+        due: dict[int, dict[str, str]] = defaultdict(dict)
         for kind, x, file in self._object_files(frame.name, ids):
             if is_new or x in changed or self._lacks(file):
-                picture = self._object_picture(kind, frame, masks.mask(x))
-                self._files.write(file, as_png(Image.fromarray(picture)))
+                due[x][kind] = file
+        for x, files in due.items():
+            self._write_object(frame, masks.mask(x), files)
         for *_, file in self._object_files(frame.name, changed - {*ids}):
             self._files.discard(file)
         if earlier != hashes or not self._reader.has(frame.index):
